@@ -116,7 +116,7 @@ def main() -> None:
             imported(store.conversation("imported"))
             store.search("shipped")  # so that the index is in the file too
             expected = {"requests": sent, "conversations": observed(store)}
-            stem.with_suffix(".jsonl").write_bytes(b"".join(store.export()))
+            stem.with_suffix(".jsonl").write_bytes(b"".join(store.export(everything=True)))
         with closing(sqlite3.connect(path)) as connection:
             connection.execute("VACUUM")
         stem.with_suffix(".sqlite").write_bytes(path.read_bytes())

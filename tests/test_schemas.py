@@ -28,7 +28,9 @@ def test_an_export_with_every_kind_of_event_is_valid(tmp_path):
     with Store(tmp_path / "chat.db") as store:
         eventful(store).fork("fork")
         Tables(str(tmp_path / "chat.db")).flip(2, "body")
-        lines = [json.loads(line) for line in b"".join(store.export(damaged=id)).splitlines()]
+        lines = [
+            json.loads(line) for line in b"".join(store.export(everything=True, damaged=id)).splitlines()
+        ]
     line, header, outcome, details = map(validator, ("export-line", "header", "outcome", "details"))
     bodies = {"update": details, **dict.fromkeys(("turn", "call", "tool", "compaction"), outcome)}
     for found in lines:

@@ -74,7 +74,7 @@ async def through_api(
         await timed("List", lambda: store.conversations(owner="u", limit=20))
         await timed("First search, which indexes", lambda: store.search("object", owner="u"))
         await timed("Search", lambda: store.search("function call", owner="u"))
-        blocks = await timed("Export", store.export)
+        blocks = await timed("Export", lambda: store.export(everything=True))
         await timed("Import an export", lambda: other.restore(b"".join(blocks).splitlines(keepends=True)))
         await timed("Verify", store.verify)
         compactor = LayeredCompactor(max_tokens=30_000, summarize=lambda request: "A summary.")

@@ -175,7 +175,7 @@ def test_erase(turnlog, store, target):
         ("e", "eve", 0),
     ):
         with freeze_time(now - timedelta(days)):
-            store.conversation(id, owner=owner).append([user("hi")])
+            store.conversation(id, owner=owner or ...).append([user("hi")])
     for wrong in ([], ["--owner", ""], ["--older-than", "30"], ["--older-than", "20990101"], [""]):
         assert turnlog("erase", target, *wrong).code == "INVALID_OPTIONS"
 

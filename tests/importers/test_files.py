@@ -193,7 +193,9 @@ def test_an_export_comes_back_through_a_pipe(store, tmp_path):
         tmp_path / "b.db",
         "-",
     ]
-    done = subprocess.run(command, input=b"".join(store.export()), capture_output=True, check=True)
+    done = subprocess.run(
+        command, input=b"".join(store.export(everything=True)), capture_output=True, check=True
+    )
     assert done.stdout.startswith(b"s  turnlog, %d new events" % chat.position())
     with Store(tmp_path / "b.db") as copy:
         assert copy.conversation("s").info().head == chat.info().head
@@ -201,7 +203,7 @@ def test_an_export_comes_back_through_a_pipe(store, tmp_path):
 
 
 def test_an_export_takes_no_owner(store, tmp_path):
-    (tmp_path / "all.jsonl").write_bytes(b"".join(store.export()))
+    (tmp_path / "all.jsonl").write_bytes(b"".join(store.export(everything=True)))
     with pytest.raises(TurnlogError, match="names its own owners"):
         import_files(store, tmp_path / "all.jsonl", owner="u")
 
@@ -220,7 +222,7 @@ def test_a_terminal_shows_progress(tmp_path):
 def test_an_exports_line_past_the_limit_is_refused_under_a_cap_on_memory(store, tmp_path):
     store.conversation("c").append(HI)
     with (tmp_path / "all.jsonl").open("wb") as file:
-        file.writelines(store.export())
+        file.writelines(store.export(everything=True))
         file.seek(900 << 20)
         file.write(b"\n")
     done = run_capped("import", tmp_path / "new.db", tmp_path / "all.jsonl")

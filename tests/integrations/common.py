@@ -56,4 +56,4 @@ def assert_forgotten(target, text="SECRET"):
 def stored_bytes(target):
     """What the log's events take, without the free pages and indexes of the file."""
     with Store(target) as store:
-        return sum(len(line) for line in store.export())
+        return sum(len(line) for line in store.export(everything=True))

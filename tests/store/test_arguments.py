@@ -117,7 +117,7 @@ def test_metadata_is_an_object():
         lambda store, chat, turn: turn.call(edit={"model": "m"}),
         lambda store, chat, turn: store.verify(["c"]),
         lambda store, chat, turn: list(store.export(["c"])),
-        lambda store, chat, turn: list(store.export(damaged=True)),
+        lambda store, chat, turn: list(store.export(everything=True, damaged=True)),
         lambda store, chat, turn: store.erase(older_than=timedelta.max),
         lambda store, chat, turn: store.erase(older_than=datetime.min),
         lambda store, chat, turn: Store("half a pair \ud83d.db"),

@@ -80,7 +80,7 @@ def test_any_text_is_a_safe_query(store, chat):
 
 
 def test_owners_find_only_their_own(store):
-    for id, owner in [("a", "ann"), ("b", "Ann"), ("c", None), ("d", "ann")]:
+    for id, owner in [("a", "ann"), ("b", "Ann"), ("c", ...), ("d", "ann")]:
         store.conversation(id, owner=owner).append([user(f"secret {id}")])
     assert found(store, "secret", owner="ann") == ["secret d", "secret a"]
     assert found(store, "secret", fresh=False) == ["secret d", "secret a"]  # it indexed no one else's

@@ -17,7 +17,7 @@ def other(new_target):
 
 
 def lines_of(store, *names, **options):
-    return b"".join(store.export(*names, **options)).splitlines(keepends=True)
+    return b"".join(store.export(*names, everything=not names, **options)).splitlines(keepends=True)
 
 
 def edited(lines, index, change):
@@ -29,7 +29,7 @@ def edited(lines, index, change):
 def test_nothing_is_lost(store, other):
     chat = eventful(store)
     chat.fork("fork")
-    restored = other.restore(store.export())
+    restored = other.restore(store.export(everything=True))
     assert restored.conversations == {info.id: info.position for info in store.conversations()}
     assert other.verify() == store.verify() and other.verify().ok
     assert other.conversations() == store.conversations()
@@ -47,11 +47,13 @@ async def test_async(store, new_target):
     eventful(store)
     async with AsyncStore(new_target()) as other:
         await other.restore(lines_of(store))
-        assert b"".join([block async for block in other.export()]) == b"".join(store.export())
+        assert b"".join([block async for block in other.export(everything=True)]) == b"".join(
+            store.export(everything=True)
+        )
 
 
 def test_an_empty_store_and_an_unknown_id(store, other):
-    assert other.restore(store.export()).conversations == {}
+    assert other.restore(store.export(everything=True)).conversations == {}
     with refused("NOT_FOUND"):
         next(store.export("nobody"))
 
@@ -63,7 +65,7 @@ def test_only_what_is_new_is_added(store, other):
     other.restore(early)
     sent(other.conversation("c"))
     exchange(chat, "more", "yes")
-    restored = other.restore(store.export())
+    restored = other.restore(store.export(everything=True))
     assert (restored.events, restored.known) == (chat.position() - position, 2 * position + 1)
     assert sent(other.conversation("c")) == sent(chat)
     assert other.restore(early).events == 0
@@ -81,7 +83,7 @@ def test_a_later_redaction_reaches_the_copy_and_its_forks(store, tmp_path):
         other.conversation("c").fork("local")
         assert len(other.search("zebra4471")) == 2
         chat.redact(chat.history()[0].id)
-        other.restore(store.export())
+        other.restore(store.export(everything=True))
         other.restore(early)  # an old backup does not bring it back
         assert other.verify().ok and other.search("zebra4471") == []
         assert not any(b"zebra4471" in Path(file).read_bytes() for file in folder.iterdir())
@@ -91,7 +93,7 @@ def test_a_redaction_during_the_export_is_taken_along(store, other, monkeypatch)
     monkeypatch.setattr(inspecting, "BLOCK", 64)
     chat = store.conversation("c")
     chat.append([user(f"{n} " + "x" * 5000) for n in range(200)])
-    blocks = store.export()
+    blocks = store.export(everything=True)
     first = next(blocks)
     chat.redact(chat.history()[0].id, chat.history()[-1].id)
     other.restore([first, *blocks])
@@ -101,7 +103,7 @@ def test_a_redaction_during_the_export_is_taken_along(store, other, monkeypatch)
 
 def test_an_erasure_during_the_export_is_not_taken_for_damage(store):
     store.conversation("c").append([user("x" * 5000) for _ in range(200)])
-    blocks = store.export(damaged=pytest.fail)
+    blocks = store.export(everything=True, damaged=pytest.fail)
     next(blocks)
     store.erase(conversation="c")
     with refused("NOT_FOUND", "erased during"):
@@ -114,14 +116,14 @@ def test_a_diverged_log_is_refused_and_the_rest_restored(store, other, length):
     store.conversation("d").append([user("fine")])
     other.conversation("c").append([user("ours")] * length)
     with refused("CONVERSATION_EXISTS", "'c'"):
-        other.restore(store.export())
+        other.restore(store.export(everything=True))
     assert sent(other.conversation("c")) == [user("ours")] * length
     assert sent(other.conversation("d")) == [user("fine")]
 
 
 def test_running_work_restores_as_interrupted(store, other):
     with store.conversation("c").turn("hello") as turn, turn.call(model="m"):
-        other.restore(store.export())
+        other.restore(store.export(everything=True))
     copy = other.conversation("c")
     assert copy.transcript().turns[0].error.code == "INTERRUPTED"
     exchange(copy, "again", "hi", timeout=0)
@@ -131,7 +133,7 @@ def test_running_work_restores_as_interrupted(store, other):
 def test_every_cut_is_noticed_and_leaves_whole_conversations(store):
     for name in "ab":
         exchange(store.conversation(name), "question", "answer")
-    data, whole = b"".join(store.export()), store.verify().heads
+    data, whole = b"".join(store.export(everything=True)), store.verify().heads
     ends = [index for index, byte in enumerate(data[:-1]) if byte == 10]
     with Store(":memory:") as other:
         for cut in sorted({0, *(end + 1 for end in ends), *(end - 7 for end in ends)}):
@@ -222,9 +224,9 @@ def test_a_damaged_body_costs_only_that_message(store, target, other):
 
 def test_a_damaged_export_takes_nothing_from_a_sound_copy(store, target, other):
     store.conversation("c").append([user("one"), assistant("two")])
-    other.restore(store.export())
+    other.restore(store.export(everything=True))
     Tables(target).flip(2, "body")
-    other.restore(store.export(damaged=id))
+    other.restore(store.export(everything=True, damaged=id))
     assert sent(other.conversation("c")) == [user("one"), assistant("two")]
 
 
@@ -248,7 +250,7 @@ def test_a_break_anywhere_leaves_a_conversation_that_works(tmp_path):
         for position in range(eventful(store).position(), 1, -1):
             Tables(str(tmp_path / "chat.db")).remove(position)
             with Store(":memory:") as other:
-                other.restore(store.export(damaged=id))
+                other.restore(store.export(everything=True, damaged=id))
                 exchange(other.conversation("c"), "again", "yes")
                 assert other.verify().problems == []
-                assert b"a secret" not in b"".join(other.export())
+                assert b"a secret" not in b"".join(other.export(everything=True))

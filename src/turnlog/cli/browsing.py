@@ -73,7 +73,9 @@ def search(
         if id is None:
             hits = store.search(text, owner=common.or_any(owner), limit=limit)
         else:
-            hits = store.conversation(common.existing(store, id).id, owner=owner).search(text, limit=limit)
+            hits = store.conversation(common.existing(store, id).id, owner=common.or_any(owner)).search(
+                text, limit=limit
+            )
     if as_json:
         terminal.print_json(hits)
         return

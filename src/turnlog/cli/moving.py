@@ -26,7 +26,7 @@ def export(target: str, ids: tuple[str, ...], name: str) -> None:
     problems: list[Problem] = []
     with common.open_store(target) as store, output(name) as file:
         if name == "-" and sys.stdout.isatty():
-            blocks = map(terminal.escaped, store.export(*ids, damaged=problems.append))
+            blocks = map(terminal.escaped, store.export(*ids, everything=not ids, damaged=problems.append))
             file.writelines(blocks)
         else:
             file.writelines(_exported(store, ids, "Exporting", problems))
@@ -72,7 +72,7 @@ def copy(source: str, target: str, ids: tuple[str, ...], as_json: bool) -> None:
 
 def _exported(store: Store, ids: tuple[str, ...], label: str, problems: list[Problem]) -> Iterator[bytes]:
     with terminal.progress(label, _lines(store, ids)) as advance:
-        for block in store.export(*ids, damaged=problems.append):
+        for block in store.export(*ids, everything=not ids, damaged=problems.append):
             yield block
             advance(block.count(b"\n"))
 

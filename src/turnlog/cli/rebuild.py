@@ -109,7 +109,7 @@ def command(
 
 
 def _chosen(store: Store, ids: tuple[str, ...], owner: str | None, since: datetime | None) -> list[str]:
-    found = [store.conversation(id, owner=owner).info() for id in dict.fromkeys(ids)]
+    found = [store.conversation(id, owner=common.or_any(owner)).info() for id in dict.fromkeys(ids)]
     found = found or store.conversations(owner=common.or_any(owner))[::-1]
     return [info.id for info in found if not since or info.updated.astimezone().date() >= since.date()]
 

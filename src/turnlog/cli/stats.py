@@ -17,7 +17,7 @@ def command(target: str, ids: tuple[str, ...], owner: str | None, as_json: bool)
     """Count turns, calls, compactions and tokens, of all conversations or some."""
     total = Stats()
     with common.open_store(target) as store:
-        chats = [store.conversation(id, owner=owner) for id in dict.fromkeys(ids)]
+        chats = [store.conversation(id, owner=common.or_any(owner)) for id in dict.fromkeys(ids)]
         found = [chat.info() for chat in chats] or store.conversations(owner=common.or_any(owner))
         with terminal.progress("Counting", sum(info.position for info in found)) as advance:
             for info in found:

@@ -140,7 +140,9 @@ class _Run:
         for id in self._candidates(found):
             problems, skipped = len(source.problems), source.skipped.copy()
             try:
-                added = self._store.conversation(id, owner=self._owner).ingest(found.entries)
+                added = self._store.conversation(
+                    id, owner=... if self._owner is None else self._owner
+                ).ingest(found.entries)
             except TurnlogError as error:
                 if error.code in _OF_ONE_CONVERSATION:
                     source.damaged(0, TurnlogError(error.code, f"conversation {id}: {error}"))

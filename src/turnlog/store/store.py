@@ -12,6 +12,7 @@ from turnlog.compaction.contract import Compaction, Compactor, configure
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.store import checks
 from turnlog.store.audit import verifying
+from turnlog.store.audit.inspecting import Selection
 from turnlog.store.changes import erasure
 from turnlog.store.conversation import AsyncConversation
 from turnlog.store.core.engine import Engine
@@ -71,11 +72,11 @@ class AsyncStore:
                 raise
 
     def conversation(
-        self, id: str, *, owner: str | None = None, format: str = "openai-chat"
+        self, id: str, *, owner: str | EllipsisType = ..., format: str = "openai-chat"
     ) -> AsyncConversation:
         """A handle, at no I/O. With an `owner` it refuses a conversation that is not theirs."""
-        id, owner = checks.name("the conversation's id", id), checks.optional_name("owner", owner)
-        return AsyncConversation(Handle(self._runtime, id, owner, formats.get(format).name, self._compaction))
+        id, scope = checks.name("the conversation's id", id), _scope("owner", owner)
+        return AsyncConversation(Handle(self._runtime, id, scope, formats.get(format).name, self._compaction))
 
     async def conversations(
         self,
@@ -125,22 +126,34 @@ class AsyncStore:
         scope = _scope("owner", owner)
         return await self._runtime.run(searching.search, self._engine, text, scope, None, limit, fresh)
 
-    async def verify(self, *conversations: str, head: str | None = None) -> verifying.Report:
-        """Check logs (all, if none is named) against their hashes, and replay every receipt.
+    async def verify(
+        self, *conversations: str, owner: str | EllipsisType = ..., head: str | None = None
+    ) -> verifying.Report:
+        """Check the logs that are named, or an owner's, or else all, and replay every receipt.
 
         `head` is a hash that was kept elsewhere: the one named log must still hold it.
         """
-        return await self._runtime.run(verifying.verify, self._engine, _ids(conversations), head)
+        return await self._runtime.run(verifying.verify, self._engine, _selection(conversations, owner), head)
 
-    def export(self, *conversations: str, damaged: "transfer.OnDamage | None" = None) -> AsyncIterator[bytes]:
-        """Logs (all, if none is named) as blocks of JSON Lines that `restore` reads back.
+    def export(
+        self,
+        *conversations: str,
+        owner: str | EllipsisType = ...,
+        everything: bool = False,
+        damaged: "transfer.OnDamage | None" = None,
+    ) -> AsyncIterator[bytes]:
+        """The logs that are named, or an owner's, or `everything`, as JSON Lines that `restore` reads back.
 
         Damage raises STORE_DAMAGED, unless `damaged` is there to be told of it: then the rest is exported.
         """
         from turnlog.store.moving import transfer
 
         checks.optional_function("damaged", damaged, "one problem")
-        return transfer.export(self._runtime, _ids(conversations), damaged)
+        if everything is not (not conversations and owner is ...):
+            raise InvalidOptions(
+                "export needs ids or `owner`, or else `everything=True` by itself for the whole store"
+            )
+        return transfer.export(self._runtime, _selection(conversations, owner), damaged)
 
     async def restore(self, lines: Iterable[bytes]) -> "transfer.Restored":
         """Take in an export. Events that are here already are passed over, so it can be run again."""
@@ -162,10 +175,13 @@ def _can_name_a_file(path: str) -> bool:
         return False
 
 
-def _ids(conversations: Iterable[str]) -> tuple[str, ...]:
-    return tuple([checks.name("a conversation's id", id) for id in conversations])
+def _selection(conversations: Iterable[str], owner: str | EllipsisType) -> Selection:
+    ids = tuple([checks.name("a conversation's id", id) for id in conversations])
+    return Selection(ids, _scope("owner", owner))
 
 
 def _scope(what: str, value: str | EllipsisType) -> str | None:
     """Leaving it out means all. `None` is refused, so that a missing user id never widens a query."""
+    if value is None:
+        raise InvalidOptions(f"{what} is None, and must be text; only leaving it out means any {what}")
     return None if value is ... else checks.name(what, value)

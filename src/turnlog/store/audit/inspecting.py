@@ -12,6 +12,7 @@ from turnlog.errors import TurnlogError
 from turnlog.events import GENESIS, Header, body_digest, link
 from turnlog.projections.source import BLOCK
 from turnlog.storage.contract import Backend, Head, Row
+from turnlog.store.core.engine import owned
 from turnlog.store.core.log import header_decoder
 
 _BLOCK_BYTES = 4 * 1024 * 1024  # what a read aims at, so that large bodies come a few at a time
@@ -72,10 +73,19 @@ class Checked(Struct, gc=False):
     fault: str = ""
 
 
-def stored_logs(backend: Backend, names: Sequence[str] = ()) -> Iterator[Stored | Problem]:
-    """The named logs, or else all of them, also those that the list has lost."""
-    if names:
-        heads = [_named(backend, name) for name in dict.fromkeys(names)]
+class Selection(Struct, frozen=True):
+    """The named logs, which must be the owner's, or else all of that owner's, or else the whole store."""
+
+    ids: tuple[str, ...] = ()
+    owner: str | None = None
+
+
+def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Problem]:
+    """The selected logs. Those of the whole store include any that the list has lost."""
+    if selection.ids or selection.owner:
+        heads = [_named(backend, id, selection.owner) for id in dict.fromkeys(selection.ids)] or sorted(
+            (head for head, _ in backend.heads(owner=selection.owner)), key=lambda head: head.key
+        )
         yield from filter(None, (Stored(head, head.position).again(backend) for head in heads))
         return
     after = 0
@@ -96,11 +106,11 @@ def stored_logs(backend: Backend, names: Sequence[str] = ()) -> Iterator[Stored 
         yield Problem("", 0, str(error))
 
 
-def _named(backend: Backend, name: str) -> Head:
+def _named(backend: Backend, name: str, owner: str | None) -> Head:
     head = backend.head(name)
     if head is None:
         raise TurnlogError("NOT_FOUND", f"there is no conversation {name!r}; `turnlog list` shows them all")
-    return head
+    return owned(head, owner)
 
 
 def _stored(backend: Backend, head: Head, last: int) -> Stored:

@@ -1,7 +1,7 @@
 """Building all that is derived again from the logs: the conversation list, the labels, the search index."""
 
 from turnlog.storage.contract import Backend, Head
-from turnlog.store.audit.inspecting import Problem, Stored, inspect_rows, stored_logs
+from turnlog.store.audit.inspecting import Problem, Selection, Stored, inspect_rows, stored_logs
 from turnlog.store.core.batch import advanced, label_of
 from turnlog.store.core.engine import Engine
 from turnlog.store.queries import searching
@@ -12,7 +12,7 @@ def reindex(engine: Engine) -> None:
     engine.check_writable()
     problems = [
         problem
-        for stored in stored_logs(engine.backend)
+        for stored in stored_logs(engine.backend, Selection())
         if (problem := stored if isinstance(stored, Problem) else _mend(engine.backend, stored))
     ]
     engine.cache.clear()

@@ -12,7 +12,15 @@ from turnlog.events import AmendHeader, CallHeader, Header, Receipt, RedactHeade
 from turnlog.projections import receipts
 from turnlog.projections.integrity import Ledger
 from turnlog.storage.contract import Backend, Head, Row
-from turnlog.store.audit.inspecting import UNEXPLAINED, UNLISTED, Problem, Stored, inspect_rows, stored_logs
+from turnlog.store.audit.inspecting import (
+    UNEXPLAINED,
+    UNLISTED,
+    Problem,
+    Selection,
+    Stored,
+    inspect_rows,
+    stored_logs,
+)
 from turnlog.store.core.batch import advanced, label_of
 from turnlog.store.core.engine import Engine
 from turnlog.store.core.log import Log
@@ -41,12 +49,12 @@ def checked_rows(log: Log, last: int) -> Iterator[tuple[Header, Row]]:
         yield event.header, event.row
 
 
-def verify(engine: Engine, conversations: tuple[str, ...], known_head: str | None) -> Report:
-    backend, report = engine.backend, Report([], {})
+def verify(engine: Engine, selection: Selection, known_head: str | None) -> Report:
+    backend, report, conversations = engine.backend, Report([], {}), selection.ids
     kept = None if known_head is None else _hash(known_head, conversations)
     if kept and not backend.head(conversations[0]):
         return Report([Problem(conversations[0], 1, "the conversation is gone, and its head was kept")], {})
-    for stored in stored_logs(backend, conversations):
+    for stored in stored_logs(backend, selection):
         if isinstance(stored, Problem):
             report.problems.append(stored)
         else:

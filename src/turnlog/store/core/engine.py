@@ -114,7 +114,7 @@ class Engine:
     def log(self, id: str, owner: str | None) -> Log:
         """The conversation as it is now. One that does not exist is an empty log."""
         backend = self.backend
-        return Log(backend, _owned(backend.head(id) or Head(id), owner))
+        return Log(backend, owned(backend.head(id) or Head(id), owner))
 
     def state(self, log: Log, at: int | None = None) -> State:
         head = log.head
@@ -210,7 +210,7 @@ class Engine:
         while True:
             try:
                 log = (
-                    Log(self.backend, _owned(cached[0], write.owner))
+                    Log(self.backend, owned(cached[0], write.owner))
                     if cached
                     else self.log(write.id, write.owner)
                 )
@@ -250,7 +250,7 @@ def _still_holds(batch: Batch, commit: Commit, now: Head) -> bool:
     return not (commit.live or batch.log.has_read_live) and replace(now, revision=then.revision) == then
 
 
-def _owned(head: Head, owner: str | None) -> Head:
+def owned(head: Head, owner: str | None) -> Head:
     if owner is not None and head.key and head.owner != owner:
         raise TurnlogError("WRONG_OWNER", f"conversation {head.id!r} does not belong to {owner!r}")
     return head

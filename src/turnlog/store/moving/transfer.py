@@ -8,7 +8,15 @@ from turnlog import values
 from turnlog.errors import TurnlogError
 from turnlog.events import FORMAT_VERSION, RedactHeader
 from turnlog.storage.contract import Backend, Row
-from turnlog.store.audit.inspecting import UNEXPLAINED, UNLISTED, Problem, Stored, inspect_rows, stored_logs
+from turnlog.store.audit.inspecting import (
+    UNEXPLAINED,
+    UNLISTED,
+    Problem,
+    Selection,
+    Stored,
+    inspect_rows,
+    stored_logs,
+)
 from turnlog.store.core.engine import Engine
 from turnlog.store.core.runtime import Runtime
 from turnlog.store.moving.exported import DamageLine, EndLine, EventLine, HeadLine, Line, StartLine
@@ -21,10 +29,8 @@ OnDamage = Callable[[Problem], object]
 _BLOCK_BYTES = 256 * 1024
 
 
-async def export(
-    runtime: Runtime, conversations: tuple[str, ...], damaged: OnDamage | None
-) -> AsyncIterator[bytes]:
-    blocks = _blocks(runtime.engine, conversations)
+async def export(runtime: Runtime, selection: Selection, damaged: OnDamage | None) -> AsyncIterator[bytes]:
+    blocks = _blocks(runtime.engine, selection)
     while block := await runtime.run(lambda: next(blocks, None)):
         if isinstance(block, bytes):
             yield block
@@ -34,9 +40,9 @@ async def export(
             raise block.error("pass `damaged=` to export what is sound, as `turnlog export` does")
 
 
-def _blocks(engine: Engine, conversations: tuple[str, ...]) -> Iterator[bytes | Problem]:
+def _blocks(engine: Engine, selection: Selection) -> Iterator[bytes | Problem]:
     block = bytearray()
-    for line in _lines(engine.backend, conversations):
+    for line in _lines(engine.backend, selection):
         if type(line) is DamageLine:
             yield Problem(line.conversation, line.position, line.problem)
         block += values.encode(line)
@@ -46,10 +52,10 @@ def _blocks(engine: Engine, conversations: tuple[str, ...]) -> Iterator[bytes | 
             block.clear()
 
 
-def _lines(backend: Backend, conversations: tuple[str, ...]) -> Iterator[Line]:
+def _lines(backend: Backend, selection: Selection) -> Iterator[Line]:
     yield StartLine(FORMAT_VERSION)
     count = 0
-    for stored in stored_logs(backend, conversations):
+    for stored in stored_logs(backend, selection):
         if isinstance(stored, Problem):
             yield DamageLine("", 0, stored.message)
             continue
