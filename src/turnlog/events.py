@@ -93,7 +93,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     excluded: tuple[tuple[int, int], ...] = ()  # a message, and what stands in for it (0: nothing)
     dropped: Spans = ()  # left out for want of a summary, and owed to the next one
     siblings: tuple[tuple[int, int], ...] = ()  # a turn that was switched back to, and an alternative to it
-    carry: tuple[int, ...] = ()  # earlier events that still count: open work, the last call, its fields
+    carry: tuple[int, ...] = ()  # earlier events that still count: open work, the queue, the last call
 
 
 class Receipt(Struct, frozen=True, omit_defaults=True):
@@ -155,6 +155,12 @@ class DerivedHeader(MessageHeader, tag="derived"):
     edited: bool = False  # the caller wrote it into a request
 
 
+class QueuedHeader(MessageHeader, tag="queued"):
+    """A message that waits to join the context. The `message` event that delivers it has its id as `ref`."""
+
+    appended: bool = False  # it waits only for the reply under way, and not for the next call
+
+
 class FieldsHeader(BaseHeader, tag="fields"):
     """Fields of a request (system prompt, tools or parameters), stored once and then referred to."""
 
@@ -178,6 +184,7 @@ class CallHeader(WorkHeader, tag="call"):
     format: str = DEFAULT_FORMAT
     receipt: Receipt | None = None  # on the `running` event
     purpose: Literal["reply", "side", "summary"] = "reply"
+    job: str | None = None  # of a side call: what the app made it for, such as "title"
     parent: int = 0  # of a summary call: its compaction attempt
     system_tokens: int = 0
     tool_tokens: int = 0
@@ -263,6 +270,7 @@ class ForkHeader(BaseHeader, tag="fork"):
 Header = (
     MessageHeader
     | DerivedHeader
+    | QueuedHeader
     | FieldsHeader
     | TurnHeader
     | CallHeader

@@ -76,7 +76,15 @@ class Play:
         """What may happen at any moment."""
         parts = [p for t in self.chat.transcript().turns for p in t.parts if p.status == "complete"]
         target, roll = self.pick([part.message_id for part in parts if part.message_id]), self.random.random()
-        if roll < 0.04 and target:
+        if roll > 0.95:
+            self.chat.enqueue(self.words())
+        elif roll > 0.92:
+            self.chat.append(Message.user(self.words()))
+        elif roll > 0.9:
+            with self.chat.call(purpose="title") as call:
+                self.look()
+                call.complete("A title")
+        elif roll < 0.04 and target:
             self.chat.exclude(target)
         elif roll < 0.05 and target:
             self.redacted = bool(self.chat.redact(target)) or self.redacted

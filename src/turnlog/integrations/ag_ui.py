@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from turnlog import AsyncConversation, Transcript, TranscriptPart, TranscriptTurn, Update
 from turnlog.integrations import checked, is_compaction, needs_extra
+from turnlog.projections.updates import before_queue
 
 with needs_extra("ag-ui"):
     from ag_ui import core as ag
@@ -115,7 +116,7 @@ class Translator:
         for id in [update.turn_id] if update.text else [turn.id for turn in update.turns]:
             if turn := self._find(id):
                 sent = self._sent.get(turn.id, [])
-                keep = len(turn.parts) - 1 if update.text else update.keep
+                keep = before_queue(turn) - 1 if update.text else update.keep
                 # The item before the change is made again too, since a new part may add to it.
                 earlier = _before(sent, keep)
                 start = _before(sent, sent[earlier - 1].at) if earlier else 0

@@ -105,7 +105,7 @@ class Feed:
         changed = []
         for turn in fold.turns:
             shown = before.pop(turn.id, None)
-            keep = shown.unchanged(turn) if shown else 0
+            keep = shown.unchanged(turn, fold) if shown else 0
             if keep is not None:
                 changed.append((turn, keep))
                 shown = _Shown(turn, fold, shown)
@@ -175,6 +175,7 @@ class Feed:
                 told.leases[work] = not seen[1]
                 if part and id(part) in copies:  # a compaction is shown with its latest progress
                     self._seen[work] = (mark_of(header, turn, in_flight)[0], seen[1])
+        scratch.queued = [(view, copy(part)) for part in _queued(turn, self._fold)]
         scratch.finish(told)
         return view
 
@@ -194,6 +195,7 @@ class _Shown:
     def __init__(self, turn: TranscriptTurn, fold: TurnFold, before: "_Shown | None" = None) -> None:
         at_work = {id(part) for _, _, part in fold.open.values()}
         self._turn = replace(turn, parts=[])
+        self._queued = _queued(turn, fold)
         self._length: int = len(turn.parts)
         self._open: dict[int, TranscriptPart] = {}
         for index in [*before._open, *range(before._length, self._length)] if before else range(self._length):
@@ -206,10 +208,15 @@ class _Shown:
         """How many leading parts can change no more."""
         return min(self._open, default=self._length)
 
-    def unchanged(self, turn: TranscriptTurn) -> int | None:
+    def unchanged(self, turn: TranscriptTurn, fold: TurnFold) -> int | None:
         """How many leading parts are as they were; `None` if all of the turn is."""
         keep = next((index for index, part in self._open.items() if turn.parts[index] != part), self._length)
-        return None if keep == len(turn.parts) and replace(turn, parts=[]) == self._turn else keep
+        same = keep == len(turn.parts) and _queued(turn, fold) == self._queued
+        return None if same and replace(turn, parts=[]) == self._turn else keep
+
+
+def _queued(turn: TranscriptTurn, fold: TurnFold) -> list[TranscriptPart]:
+    return [part for owner, part in fold.queued if owner is turn]
 
 
 def _steps(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -36,7 +36,7 @@ class CallInfo(Struct):
     position: int
     time: datetime
     format: str
-    purpose: str  # "reply", "side" (`record=False`) or "summary" (a compactor's)
+    purpose: str  # "reply", "summary" (a compactor's), "side", or what `chat.call` was given
     rendered_from: int  # the position whose context it was rendered from
     partial: bool
     estimated_tokens: int
@@ -67,7 +67,7 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
                 position=header.seq,
                 time=moment(header.time),
                 format=header.format,
-                purpose=header.purpose,
+                purpose=header.job or header.purpose,
                 rendered_from=receipt.rendered_from,
                 partial=receipt.partial,
                 estimated_tokens=header.system_tokens + header.tool_tokens + header.message_tokens,

@@ -20,6 +20,7 @@ from turnlog.events import (
     MessageHeader,
     PauseHeader,
     PinHeader,
+    QueuedHeader,
     Record,
     ResumeHeader,
     Spans,
@@ -62,6 +63,7 @@ class State(Struct, kw_only=True):
     work: dict[int, WorkHeader] = field(default_factory=dict)  # running, by position
     turn: TurnHeader | None = None
     handover: PauseHeader | ResumeHeader | None = None  # the open turn's last
+    queued: tuple[Message, ...] = ()  # waiting to join the context, oldest first
     call: CallHeader | None = None  # the last one whose reply joins the context
     call_end: int = 0  # the position of its final event
     preamble: int = 0  # the last system prompt that was stored as a message
@@ -109,7 +111,7 @@ class State(Struct, kw_only=True):
 
     def restated(self, messages: Sequence[Message], **changes: object) -> Manifest:
         """A manifest that makes these stored messages the context, and carries all else over."""
-        carry = {*self.work, self.preamble, self.call_end}
+        carry = {*self.work, self.preamble, self.call_end, *(message.position for message in self.queued)}
         carry.update(header.seq for header in (self.handover, self.call, self.attempt) if header)
         if self.call and self.call.receipt:
             carry.update(self.call.receipt.fields)
@@ -141,6 +143,10 @@ class State(Struct, kw_only=True):
                 self.tokens += header.tokens
                 plain = body and not header.wrapped
                 messages.append(Message(header, body) if plain else as_message(header, body))
+                if self.queued and header.ref:
+                    self.queued = tuple(m for m in self.queued if m.id != header.ref)
+            elif type(header) is QueuedHeader:
+                self.queued += (as_message(header, body),) if body else ()
             elif isinstance(header, DerivedHeader | FieldsHeader):
                 reusable.append((header, body))
                 if type(header) is DerivedHeader and header.role == "system" and not header.sources:
@@ -209,6 +215,7 @@ class State(Struct, kw_only=True):
         started = self.work.pop(header.start, None)
         if started is self.turn:
             self.turn = self.handover = None
+            self.queued = ()
         if isinstance(header, CompactionHeader):
             self.attempt = header
         elif (

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from turnlog import formats
 from turnlog.events import (
     CallHeader,
@@ -11,6 +13,7 @@ from turnlog.events import (
     Header,
     MessageHeader,
     PauseHeader,
+    QueuedHeader,
     Record,
     ResumeHeader,
     RewindHeader,
@@ -34,6 +37,7 @@ class TurnFold:
         self.turns: list[TranscriptTurn] = []
         self.abandoned: dict[int, tuple[int, ...]] = {}  # for a turn, where its alternatives begin
         self.open: dict[int, tuple[WorkHeader, TranscriptTurn, TranscriptPart | None]] = {}
+        self.queued: list[tuple[TranscriptTurn, TranscriptPart]] = []  # shown last, until delivered
         self._excluded = frozenset(excluded)
         self._explicit: dict[int, TranscriptTurn] = {}
         self._current: TranscriptTurn | None = None  # where an event with no turn of its own goes
@@ -47,6 +51,14 @@ class TurnFold:
         header = record.header
         if type(header) is MessageHeader:
             self._message(header, record, self._turn_of(header))
+            if self.queued and header.ref:
+                self.queued = [entry for entry in self.queued if entry[1].message_id != header.ref]
+        elif type(header) is QueuedHeader:
+            turn = self._turn_of(header)
+            for index, part in enumerate(as_message(header, record.body).parts if record.body else ()):
+                self.queued.append((turn, replace(_view(header, index, part), status="queued")))
+        elif type(header) is CallHeader and header.purpose == "side" and not header.turn:
+            return
         elif isinstance(header, WorkHeader):
             if header.start in self.open:
                 self._end(header, record, *self.open.pop(header.start)[1:])
@@ -58,6 +70,7 @@ class TurnFold:
             self._explicit[header.turn].paused = isinstance(header, PauseHeader)
         elif isinstance(header, RewindHeader):
             self._versions += header.abandoned
+            self.queued = []
             for position in list(self.open):  # the rewind cut their ends off the branch
                 self._cut(position, "cancelled", None)
 
@@ -72,6 +85,8 @@ class TurnFold:
             for position, (header, turn, _) in list(self.open.items()):
                 if position == turn.position and not turn.paused and in_flight.expired(position):
                     self._cut(header.seq, "error", INTERRUPTED)
+        for turn, part in self.queued:
+            turn.parts.append(part)
         return self.turns
 
     def _is_early_receipt(self, header: Header) -> bool:
@@ -191,6 +206,7 @@ class TurnFold:
         if (header.start or header.seq) == turn.position:
             turn.status, turn.error, turn.paused = header.status, outcome.error, False
             turn.ended = moment(header.time)
+            self.queued = [entry for entry in self.queued if entry[0] is not turn]
             _stop(turn, "cancelled", None)  # calls that no tool answered
 
     def _cut(self, position: int, status: Status, error: Failure | None) -> None:

@@ -40,21 +40,31 @@ class Update(Struct, frozen=True, kw_only=True):
             self._extend(turns[index])
 
     def _extend(self, turn: TranscriptTurn) -> None:
-        last = turn.parts[-1] if turn.parts else None
+        end = before_queue(turn)
+        last = turn.parts[end - 1] if end else None
         if last and (last.message_id, last.kind) == (self.reply_id, self.kind):
-            turn.parts[-1] = replace(last, text=last.text + self.text)
+            turn.parts[end - 1] = replace(last, text=last.text + self.text)
             return
-        turn.parts.append(
+        turn.parts.insert(
+            end,
             TranscriptPart(
-                id=f"{self.reply_id}.{self.kind}{len(turn.parts)}",
+                id=f"{self.reply_id}.{self.kind}{end}",
                 kind=self.kind,
                 role="assistant",
                 position=turn.end,
                 status="running",
                 text=self.text,
                 message_id=self.reply_id,
-            )
+            ),
         )
+
+
+def before_queue(turn: TranscriptTurn) -> int:
+    """How many parts come before the queued ones, which stay last."""
+    end = len(turn.parts)
+    while end and turn.parts[end - 1].status == "queued":
+        end -= 1
+    return end
 
 
 def _find(turns: list[TranscriptTurn], id: str | None) -> int | None:

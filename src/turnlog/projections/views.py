@@ -1,6 +1,7 @@
 """What a transcript is made of."""
 
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -15,7 +16,7 @@ class TranscriptPart(Struct, kw_only=True):
     kind: str  # text, thinking, tool, file, compaction or other
     role: str
     position: int
-    status: Status = "complete"
+    status: Status | Literal["queued"] = "complete"
     text: str = ""  # of a tool, its result; of a compaction, its summary
     message_id: str | None = None  # what `exclude`, `pin` and `redact` take
     error: Failure | None = None

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from turnlog.compaction.contract import Compaction, Compactor
+from turnlog.messages import Message
 from turnlog.store.conversation import AsyncConversation
 from turnlog.store.core.runtime import Runtime, drive
 from turnlog.store.store import AsyncStore
@@ -117,6 +118,10 @@ class Turn(_Work[AsyncTurn]):
     pause = _blocking(AsyncTurn.pause)
 
     @property
+    def queued(self) -> list[Message]:
+        return self._inner.queued
+
+    @property
     def model_calls(self) -> int:
         return self._inner.model_calls
 
@@ -133,6 +138,8 @@ class Conversation(_Face[AsyncConversation]):
         self.id, self.owner, self.format = inner.id, inner.owner, inner.format
 
     append = _blocking(AsyncConversation.append)
+    enqueue = _blocking(AsyncConversation.enqueue)
+    call = _plain(AsyncConversation.call, Call)
     turn = _plain(AsyncConversation.turn, Turn)
     resume = _plain(AsyncConversation.resume, Turn)
     cancel = _blocking(AsyncConversation.cancel)

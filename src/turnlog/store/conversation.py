@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from types import EllipsisType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from turnlog import values
 from turnlog.compaction.contract import Compaction, Compactor, configure
@@ -19,6 +19,9 @@ from turnlog.store.core.handle import Handle
 from turnlog.store.core.log import Log
 from turnlog.store.queries import listing, reading
 from turnlog.store.work import compacting, lifecycle, turns
+from turnlog.store.work.base import Owner
+from turnlog.store.work.calls import AsyncCall
+from turnlog.store.work.recording import Edit
 from turnlog.values import Json
 
 if TYPE_CHECKING:  # what a chat server may never use is imported on first use
@@ -60,6 +63,32 @@ class AsyncConversation:
         if expected is not None:
             checks.count("expected", expected, 0)
         return await self._chat.write(lambda batch: appending.append(batch, parsed, key, expected))
+
+    async def enqueue(self, message: object, *, format: str | None = None, key: str | None = None) -> int:
+        """Send text or messages while a turn runs. They show as queued, and join its next call's context.
+
+        With no open turn there is nothing to wait for, and they are appended. Gives the new position.
+        """
+        parsed = appending.parse_input([None] if message is None else message, format or self.format)
+        key = checks.optional_name("key", key)
+        return await self._chat.write(lambda batch: appending.append(batch, parsed, key, None, enqueue=True))
+
+    def call(
+        self,
+        /,
+        format: str | None = None,
+        *,
+        purpose: str = "side",
+        edit: Edit | None = None,
+        request: Json | None = None,
+        framework: str | None = None,
+        **fields: Any,
+    ) -> AsyncCall:
+        """A side call, such as one that writes a title. It has a receipt, needs no turn and disturbs none."""
+        if checks.name("purpose", purpose) in ("reply", "summary"):
+            raise InvalidOptions(f"purpose is {purpose!r}, which marks turnlog's own calls; choose another")
+        owner, job = Owner.outside_turns(self._chat), None if purpose == "side" else str(purpose)
+        return AsyncCall(owner, None, format or self.format, fields, edit, request, framework, job)
 
     def turn(
         self,

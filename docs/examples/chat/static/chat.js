@@ -17,9 +17,10 @@ function apply(update) {
   const turn = turns.find((turn) => turn.id === update.turn_id);
   if (!turn) return;
   const { kind, text, reply_id } = update;
-  const last = turn.parts.at(-1);
+  const end = turn.parts.findLastIndex((part) => part.status !== "queued") + 1;
+  const last = turn.parts[end - 1];
   if (last?.message_id === reply_id && last.kind === kind) last.text += text;
-  else turn.parts.push({ kind, text, message_id: reply_id, role: "assistant", status: "running" });
+  else turn.parts.splice(end, 0, { kind, text, message_id: reply_id, role: "assistant", status: "running" });
   drawn.delete(turn);
 }
 

@@ -1,6 +1,7 @@
 """Appending finished messages, and the keys that make a retry harmless."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from turnlog import formats
 from turnlog.errors import TurnlogError
@@ -8,6 +9,7 @@ from turnlog.events import Header, MessageHeader, Record
 from turnlog.messages import Flag, Message, Part
 from turnlog.projections.source import as_message
 from turnlog.store.core.batch import Batch, key_label
+from turnlog.store.work import queueing
 from turnlog.store.work.lifecycle import recover
 
 
@@ -35,9 +37,12 @@ def parse_input(given: object, format: str) -> list[Message]:
     return [] if given is None else parse_all(given, format)
 
 
-def append(batch: Batch, messages: Sequence[Message], key: str | None, expected: int | None) -> int:
+def append(
+    batch: Batch, messages: Sequence[Message], key: str | None, expected: int | None, *, enqueue: bool = False
+) -> int:
+    """Store messages. They wait for a reply that is under way or, with `enqueue`, for the next call."""
     if key is not None and (first := keyed(batch, key)):
-        if type(first) is not MessageHeader or not same_messages(batch, first.seq, first.batch, messages):
+        if not isinstance(first, MessageHeader) or not same_messages(batch, first.seq, first.batch, messages):
             raise key_conflict(key, first)
         return first.seq + first.batch - 1
     if expected is not None and expected != batch.position:
@@ -49,8 +54,10 @@ def append(batch: Batch, messages: Sequence[Message], key: str | None, expected:
     if messages:
         recover(batch)
         turn = batch.state.turn.seq if batch.state.turn else 0
+        waits = turn and (enqueue or queueing.is_replying(batch.state))
+        add = partial(batch.add_queued, appended=not enqueue) if waits else batch.add_message
         for message in messages:
-            batch.add_message(message, turn=turn, key=key, batch=len(messages) if key else 0)
+            add(message, turn=turn, key=key, batch=len(messages) if key else 0)
             key = None
     return batch.position
 

@@ -119,11 +119,6 @@ def _parts(record: Record) -> tuple[Part, ...]:
 
 async def compact_if_due(chat: Handle) -> bool:
     """Ask the policy, as a turn would before and after it runs."""
-
-    def no_turn(batch: Batch) -> int:
-        recover(batch)
-        return 0
-
     log = await chat.runtime.run(chat.log)
     before = await chat.runtime.run(chat.engine.state, log)
     # A turn asks for itself, and a call that waits for approval must not be summarised as interrupted.
@@ -132,7 +127,7 @@ async def compact_if_due(chat: Handle) -> bool:
     if await chat.runtime.run(tools.pending, log, before):
         return False
     for after in (True, False):
-        await compacting.automatic(Owner(chat, no_turn, lambda: None), None, after=after)
+        await compacting.automatic(Owner.outside_turns(chat), None, after=after)
         attempt = (await chat.runtime.run(chat.state)).attempt
         if attempt and attempt.seq > before.position:
             return attempt.status == "complete"

@@ -23,6 +23,8 @@ P = ParamSpec("P")
 
 
 class AsyncRuntime(Runtime):
+    may_block = False
+
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         self.engine.check_open()
         job: Job[T] = Job()

@@ -16,6 +16,7 @@ from turnlog.events import (
     Manifest,
     MessageHeader,
     Origin,
+    QueuedHeader,
     Record,
     Span,
     Spans,
@@ -161,6 +162,9 @@ class Batch:
         """Append a message to the conversation, and give it as it is stored."""
         self._count = fields["n"] = self._count + 1
         return self._store(MessageHeader, message, fields)
+
+    def add_queued(self, message: Message, **fields: Any) -> Message:
+        return self._store(QueuedHeader, message, fields)
 
     def add_derived(self, message: Message, sources: Spans, **fields: Any) -> Message:
         return self._store(DerivedHeader, message, {"sources": sources, **fields})

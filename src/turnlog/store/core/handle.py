@@ -24,6 +24,18 @@ class Handle:
         self.owner = owner
         self.format = format
         self.compaction = compaction
+        self._seen: State | None = None
+
+    def saw(self, state: State) -> None:
+        """Keep the state after a commit while it has a queue, since the cache may drop it at any time."""
+        self._seen = state if state.queued else None
+
+    def latest_state(self) -> State | None:
+        """The newest state that can be had without blocking an event loop."""
+        if self.runtime.may_block:
+            return self.state()
+        cached = self.engine.cache.get(self.id)
+        return cached[1] if cached else self._seen
 
     def write(self, decide: Callable[[Batch], T]) -> Awaitable[T]:
         return self.runtime.write(self.id, self.owner, decide)

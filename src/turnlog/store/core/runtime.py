@@ -40,6 +40,8 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
 class Runtime:
     """The blocking runtime, and the threads that both runtimes use."""
 
+    may_block = True
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         # Quick writes have threads of their own, so that slow reads cannot keep a lease from being renewed.

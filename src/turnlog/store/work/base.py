@@ -11,7 +11,18 @@ from turnlog.events import Failure, Status, WorkHeader
 from turnlog.projections.state import State
 from turnlog.store.core.batch import Batch
 from turnlog.store.core.handle import Handle
-from turnlog.store.work.lifecycle import Leftover, ending, is_running, lost, settle, warn
+from turnlog.store.work import queueing
+from turnlog.store.work.lifecycle import (
+    Lease,
+    Leftover,
+    ending,
+    is_outermost,
+    is_running,
+    lost,
+    recover,
+    settle,
+    warn,
+)
 
 W = TypeVar("W", bound=WorkHeader)
 
@@ -23,6 +34,18 @@ class Owner(Struct, frozen=True):
     fence: Callable[[Batch], int]  # gives the turn's position, if this process still owns it
     count_call: Callable[[], None]
 
+    @staticmethod
+    def outside_turns(chat: Handle) -> "Owner":
+        def fence(batch: Batch) -> int:
+            recover(batch)
+            return 0
+
+        return Owner(chat, fence, lambda: None)
+
+    def deliver_queue(self, batch: Batch) -> None:
+        self.fence(batch)
+        queueing.before_call(batch)
+
 
 class Work(Generic[W]):
     def __init__(self, chat: Handle) -> None:
@@ -30,6 +53,7 @@ class Work(Generic[W]):
         self._header: W | None = None
         self._ended = False
         self._began_after = 0  # the log's position then
+        self._lease: Lease | None = None
 
     @property
     def id(self) -> str:
@@ -66,10 +90,20 @@ class Work(Generic[W]):
     def _began(self, header: W) -> None:
         """Called as the `running` event commits."""
         self._header = header
+        if is_outermost(header):
+            self._lease = Lease(self._chat, header, self._holder)
+            self._chat.engine.keeper.keep(self._lease)
+
+    @property
+    def _holder(self) -> int:
+        """The position at which this handle took a turn; 0 for other work."""
+        return 0
 
     def _finished(self) -> None:
         """Called once this handle will write no more."""
         self._ended = True
+        if self._lease:
+            self._chat.engine.keeper.drop(self._lease)
 
     async def _begin(self, decide: Callable[[Batch], W]) -> None:
         self._check_new()
@@ -79,7 +113,10 @@ class Work(Generic[W]):
             decided.clear()
             self._began_after = batch.position
             decided.append(header := decide(batch))
+            if is_outermost(header):
+                batch.lease(header.seq, self._chat.engine.lease)
             batch.on_commit.append(lambda: self._began(header))
+            batch.on_commit.append(lambda: self._chat.saw(batch.state))
 
         try:
             await self._chat.write(begin)
@@ -96,6 +133,7 @@ class Work(Generic[W]):
             self._check_owned(batch)
             decide(batch)
             batch.on_commit.append(self._finished)
+            batch.on_commit.append(lambda: self._chat.saw(batch.state))
 
         await self._chat.write(end)
 
@@ -135,7 +173,7 @@ class Work(Generic[W]):
 
 
 class Step(Work[W]):
-    """Work inside a turn."""
+    """A call, a tool run or a compaction attempt."""
 
     def __init__(self, owner: Owner) -> None:
         super().__init__(owner.chat)

@@ -16,7 +16,7 @@ from turnlog.messages import Message, Part
 from turnlog.store import checks
 from turnlog.store.changes.appending import keyed, parse_all
 from turnlog.store.core.batch import Batch
-from turnlog.store.work import recording, rounds
+from turnlog.store.work import queueing, recording, rounds
 from turnlog.store.work.base import Owner, Step
 from turnlog.store.work.lifecycle import cut_call, ending, final, lost, outcome_body
 from turnlog.store.work.streaming import Stream
@@ -27,7 +27,11 @@ _INCOMPLETE = Failure("STREAM_INCOMPLETE", "the stream ended before its last chu
 
 
 class _Overtaken(Exception):
-    """The context was restated between rendering and recording."""
+    """The context changed between rendering and recording."""
+
+
+class _Queued(Exception):
+    """Messages wait to join the context before it is rendered."""
 
 
 class AsyncCall(Step[CallHeader]):
@@ -42,11 +46,16 @@ class AsyncCall(Step[CallHeader]):
         edit: recording.Edit | None,
         request: Json | None,
         framework: str | None = None,
+        job: str | None = None,
     ) -> None:
         super().__init__(owner)
         self._format = formats.get(format)
         self._compact = compact
-        self._framework = framework
+        self._framework = checks.optional_name("framework", framework)
+        self._job = job
+        # A request that the caller built whole cannot hold what is delivered now.
+        self._delivers = compact is not None and request is None
+        checks.optional_function("edit", edit, "the request")
         self._key: str | None = None
         self._fields: Json = values.freeze(fields, "the request")[1]
         if self._format.history_field in fields:
@@ -99,12 +108,17 @@ class AsyncCall(Step[CallHeader]):
         if self._compact:
             await self._compact(self._overhead)
         while True:
-            self._draft = await self._chat.runtime.run(self._prepare)
             try:
+                self._draft = await self._chat.runtime.run(self._prepare)
                 await self._begin(self._record)
             except _Overtaken:
                 continue
-            return self
+            except _Queued:
+                await self._chat.write(self._owner.deliver_queue)
+                if self._compact:
+                    await self._compact(self._overhead)  # what was delivered counts towards the budget
+            else:
+                return self
 
     async def complete(self, response: object, *, key: str | None = None) -> None:
         """Store the reply: a whole response or just its message, as a dict or an SDK object.
@@ -165,6 +179,8 @@ class AsyncCall(Step[CallHeader]):
     def _prepare(self) -> recording.Draft:
         log = self._chat.log()
         state = rounds.for_next_call(log, self._chat.engine.state(log))
+        if state.queued and self._delivers and not queueing.is_replying(state):
+            raise _Queued
         made = recording.draft(log, state, self._format, self._fields, self._edit)
         self._recorded, self._request = made.request, values.copy(made.request)
         return made
@@ -172,7 +188,9 @@ class AsyncCall(Step[CallHeader]):
     def _record(self, batch: Batch) -> CallHeader:
         made = self._draft
         turn = self._owner.fence(batch)
-        if batch.state.checkpoint != made.state.checkpoint:
+        # A reply must follow all that its request held, and nothing else.
+        has_grown = self._compact and batch.state.count != made.state.count
+        if has_grown or batch.state.checkpoint != made.state.checkpoint:
             raise _Overtaken
         receipt, listing = recording.record(batch, made, made.request)
         header = CallHeader(
@@ -181,6 +199,7 @@ class AsyncCall(Step[CallHeader]):
             format=self._format.name,
             receipt=replace(receipt, framework=self._framework) if self._framework else receipt,
             purpose="reply" if self._compact else "side",
+            job=self._job,
             system_tokens=self._overhead[0],
             tool_tokens=self._overhead[1],
             message_tokens=made.state.tokens,
@@ -212,7 +231,8 @@ class AsyncCall(Step[CallHeader]):
                     batch.add_message(message, turn=call.turn, work=call.seq, key=key, batch=size)
                     key = None
             batch.add(final(call, "complete", **fields), body)
-            batch.sync = False
+            queueing.after_reply(batch)
+            batch.sync = not call.turn  # in a turn, the next step or the turn's end syncs it
             batch.on_commit.append(lambda: setattr(self, "_said", messages))
 
         await self._end(decide)

@@ -27,13 +27,11 @@ from turnlog.store.core.runtime import Resolve
 from turnlog.store.work.base import Owner, Step
 from turnlog.store.work.compactor_context import StoredContext
 from turnlog.store.work.lifecycle import (
-    Lease,
     ending,
     final,
     is_running,
     lost,
     outcome_body,
-    recover,
     settle,
     warn,
 )
@@ -50,7 +48,7 @@ async def manual(chat: Handle) -> bool:
         )
     if chat.compaction is None:
         return False
-    attempt = Attempt(Owner(chat, _no_turn, lambda: None), chat.compaction)
+    attempt = Attempt(Owner.outside_turns(chat), chat.compaction)
     return await chat.runtime.run(attempt.consider, "manual", None) and await attempt.run()
 
 
@@ -64,18 +62,12 @@ async def automatic(owner: Owner, overhead: tuple[int, int] | None, *, after: bo
         await attempt.run()
 
 
-def _no_turn(batch: Batch) -> int:
-    recover(batch)
-    return 0
-
-
 class Attempt(Step[CompactionHeader], Kept):
     def __init__(self, owner: Owner, config: Compaction) -> None:
         super().__init__(owner)
         self.conversation = owner.chat.id
         self._config = config
         self._job: Job[Compacted] = Job()
-        self._lease: Lease | None = None
         self._saved = Progress()
         self._saving: Job[None] | None = None
         self._stopped = False
@@ -164,10 +156,7 @@ class Attempt(Step[CompactionHeader], Kept):
         header = CompactionHeader(
             status="running", turn=turn, trigger=self._context.trigger, tokens_before=self._plan.usage.total
         )
-        batch.add(header)
-        if not turn:
-            batch.lease(header.seq, self._chat.engine.lease)
-        return header
+        return batch.add(header)
 
     def _check_wanted(self, batch: Batch) -> CompactionHeader:
         self._check_owned(batch)
@@ -267,14 +256,10 @@ class Attempt(Step[CompactionHeader], Kept):
         super()._began(header)
         self.position, self._context.id = header.seq, header.id
         self._chat.engine.keeper.keep(self)
-        if not header.turn:
-            self._lease = Lease(self._chat, header)
-            self._chat.engine.keeper.keep(self._lease)
 
     def _finished(self) -> None:
         super()._finished()
-        for kept in (self, self._lease or self):
-            self._chat.engine.keeper.drop(kept)
+        self._chat.engine.keeper.drop(self)
 
 
 def _owed(log: Log, state: State) -> list[Message]:

@@ -29,6 +29,7 @@ from turnlog.store.core.handle import Handle
 from turnlog.store.core.jobs import Job
 from turnlog.store.core.keeper import TICK, Kept
 from turnlog.store.core.log import Log
+from turnlog.store.work import queueing
 
 _MAX_ERROR_TEXT = 20_000
 
@@ -55,7 +56,7 @@ def _is_cancellation(error: BaseException) -> bool:
 def final(started: WorkHeader, status: Status, **fields: Any) -> Any:
     """The final event of work."""
     if isinstance(started, CallHeader):
-        fields.update(format=started.format, purpose=started.purpose)
+        fields.update(format=started.format, purpose=started.purpose, job=started.job)
     elif isinstance(started, CompactionHeader):
         fields.update(trigger=started.trigger)
     return type(started)(id=started.id, start=started.seq, turn=started.turn, status=status, **fields)
@@ -93,6 +94,7 @@ def cut_call(
     unsent = tuple(delta for delta in streamed if delta.kind != "text")
     header = final(call, status, sources=_quotable(batch.state, error), **fields)
     batch.add(header, outcome_body(Outcome(error, unsent=unsent)))
+    queueing.after_reply(batch)
 
 
 def _end(
@@ -103,9 +105,12 @@ def _end(
         return
     if isinstance(work, CompactionHeader) and (last := batch.state.attempt):
         fields = {"setbacks": last.setbacks, "retry_at": last.retry_at, **fields}
+    unanswered = batch.state.queued if isinstance(work, TurnHeader) else ()
     if isinstance(work, TurnHeader):
         fields["sources"] = _quotable(batch.state, error)
     batch.add(final(work, status, **fields), outcome_body(Outcome(error)))
+    if unanswered:
+        queueing.deliver(batch, unanswered)
 
 
 def _quotable(state: State, error: Failure | None) -> Spans:
@@ -114,12 +119,17 @@ def _quotable(state: State, error: Failure | None) -> Spans:
 
 
 def leased(state: State) -> list[WorkHeader]:
-    """The running work that has an owner of its own: a turn that is not paused, and manual compactions."""
+    """The running work that has an owner of its own: a turn that is not paused, and work outside turns."""
     return [
         work
         for work in state.work.values()
-        if (work is state.turn and state.holder) or (isinstance(work, CompactionHeader) and not work.turn)
+        if is_outermost(work) and (work is not state.turn or state.holder)
     ]
+
+
+def is_outermost(work: WorkHeader) -> bool:
+    """Whether work runs inside no other, and so needs a lease of its own."""
+    return not work.turn and not getattr(work, "parent", 0)
 
 
 def recover(batch: Batch) -> None:
@@ -184,7 +194,7 @@ def cancel(chat: Handle, turn_id: str) -> bool:
 
 
 class Lease(Kept):
-    """Renews the lease of a turn or of a manual compaction, for as long as this process owns it."""
+    """Renews the lease of a turn, a manual compaction or a side call, for as long as this process owns it."""
 
     def __init__(self, chat: Handle, work: WorkHeader, holder: int = 0) -> None:
         self.conversation, self.position = chat.id, work.seq

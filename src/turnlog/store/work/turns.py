@@ -7,11 +7,10 @@ from typing import Any, Self
 from turnlog import formats
 from turnlog.compaction.plan import request_of
 from turnlog.errors import DuplicateTurn, InvalidOptions, TurnlogError
-from turnlog.events import MessageHeader, PauseHeader, ResumeHeader, TurnHeader
+from turnlog.events import Failure, MessageHeader, PauseHeader, ResumeHeader, Status, TurnHeader
 from turnlog.messages import Message
 from turnlog.projections.branches import begins_turn
 from turnlog.projections.state import State
-from turnlog.store import checks
 from turnlog.store.changes import appending, editing
 from turnlog.store.core.batch import Batch
 from turnlog.store.core.handle import Handle
@@ -19,7 +18,7 @@ from turnlog.store.core.log import Log
 from turnlog.store.work import compacting
 from turnlog.store.work.base import Owner, Work
 from turnlog.store.work.calls import AsyncCall
-from turnlog.store.work.lifecycle import Lease, ending, recover, status_of
+from turnlog.store.work.lifecycle import ending, recover, status_of
 from turnlog.store.work.recording import Edit, overhead
 from turnlog.store.work.tools import AsyncTool, ToolCall, pending
 from turnlog.values import Json
@@ -103,12 +102,11 @@ class AsyncTurn(Work[TurnHeader]):
         self._opening = opening
         self._timeout = timeout
         self._has_room = False
-        self._lease: Lease | None = None
+        self._left: tuple[Message, ...] = ()  # the queue as the turn ended
 
     async def __aenter__(self) -> Self:
         def decide(batch: Batch) -> TurnHeader:
             header, self._taken = self._opening(batch)
-            batch.lease(header.seq, self._chat.engine.lease)
             batch.sync = False
             return header
 
@@ -144,17 +142,17 @@ class AsyncTurn(Work[TurnHeader]):
         """
         self._check_open()
         compact = self._before_call if record else None
-        framework = checks.optional_name("framework", framework)
-        checks.optional_function("edit", edit, "the request")
         return AsyncCall(self._owner, compact, format or self._chat.format, fields, edit, request, framework)
 
     async def make_room(self, /, format: str | None = None, **fields: Any) -> None:
-        """Do now the automatic compaction of the next call, which will have these `fields`.
+        """Do now what comes before the next call, which will have these `fields`: deliver and compact.
 
         It is for a caller that builds its `request=` from the context.
         """
         self._check_open()
         self._has_room = False
+        if (await self._chat.runtime.run(self._chat.state)).queued:
+            await self._chat.write(self._owner.deliver_queue)
         await self._before_call(overhead(formats.get(format or self._chat.format), fields))
         self._has_room = True
 
@@ -162,6 +160,18 @@ class AsyncTurn(Work[TurnHeader]):
         """A run of a tool call that is open, given as itself or by its id."""
         self._check_open()
         return AsyncTool(self._owner, getattr(wanted, "id", wanted))  # type: ignore[arg-type]
+
+    @property
+    def queued(self) -> list[Message]:
+        """The messages that wait for the next call. Once the turn has ended: those that no call of it got.
+
+        Under `AsyncStore` it does no I/O, and is as fresh as the turn's last reply or tool result.
+        """
+        self._check_begun()
+        if self._ended:
+            return list(self._left)
+        state = self._chat.latest_state()
+        return list(state.queued) if state and self._owns(state) else []
 
     async def pending(self) -> list[ToolCall]:
         """The tool calls that have no result yet: what a resumed turn has left to run."""
@@ -231,12 +241,10 @@ class AsyncTurn(Work[TurnHeader]):
         taken = state.handover or state.turn
         return taken is not None and taken.id == self._taken.id
 
-    def _began(self, header: TurnHeader) -> None:
-        super()._began(header)
-        self._lease = Lease(self._chat, header, self._taken.seq)
-        self._chat.engine.keeper.keep(self._lease)
+    def _settle(self, batch: Batch, status: Status, failure: Failure | None) -> None:
+        self._left = batch.state.queued
+        super()._settle(batch, status, failure)
 
-    def _finished(self) -> None:
-        super()._finished()
-        if self._lease:
-            self._chat.engine.keeper.drop(self._lease)
+    @property
+    def _holder(self) -> int:
+        return self._taken.seq

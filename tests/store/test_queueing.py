@@ -1,0 +1,185 @@
+"""Messages that arrive while a turn runs, and side calls that need no turn."""
+
+from contextlib import suppress
+
+import pytest
+
+from tests.scripted import asks, assistant, chunk, exchange, refused, sent, shown, summarising, user
+from turnlog import AsyncStore, Store, TurnlogError
+
+
+def said(messages):
+    return [message["content"] for message in messages]
+
+
+def ask(turn, answer="ok"):
+    with turn.call(model="m") as call:
+        call.complete(answer)
+    return said(call.request["messages"])
+
+
+@pytest.mark.parametrize("ending", ["complete", "error", "cancelled"])
+def test_a_message_appended_during_a_reply_comes_after_it(target, store, chat, ending):
+    with suppress(TurnlogError), chat.turn("Paris?") as turn, turn.call(model="m") as call:
+        call.feed(chunk("Paris flights."))
+        position = chat.append(user("Rome."), key="k")
+        assert chat.append(user("Rome."), key="k") == position
+        if ending == "complete":
+            call.feed(chunk(finish="stop"))
+        elif ending == "cancelled":
+            chat.cancel(turn.id)
+    order = ["Paris?", "Paris flights.", "Rome."]
+    assert chat.calls()[0].status == ending
+    assert [message.text for message in chat.history()] == order
+    assert shown(chat.transcript()) == [order]
+    with Store(target) as cold:
+        assert said(sent(cold.conversation("c"))) == order
+    assert store.verify("c").ok
+
+
+def test_a_message_that_arrives_as_the_request_is_made_is_in_that_request(chat):
+    late = [user("late")]
+
+    def edit(request):
+        while late:
+            chat.append(late.pop())
+
+    with chat.turn("first") as turn, turn.call(model="m", edit=edit) as call:
+        call.complete("ok")
+    assert said(call.request["messages"]) == ["first", "late"]
+
+
+def test_a_queued_message_shows_at_once_and_joins_the_next_call(target, chat):
+    with Store(target) as other, chat.turn("Go") as turn:
+        ask(turn, asks("c1"))
+        with turn.tool("c1") as tool:
+            other.conversation("c").enqueue("Steer")
+            last = chat.transcript().turns[0].parts[-1]
+            assert (last.text, last.status) == ("Steer", "queued")
+            assert [message.text for message in turn.queued] == ["Steer"]
+            assert "Steer" not in said(sent(chat))
+            tool.complete("found")
+        assert ask(turn) == ["Go", None, "found", "Steer"]
+        assert turn.queued == []
+    [turn] = chat.transcript().turns
+    assert [(part.text, part.status) for part in turn.parts][-2:] == [
+        ("Steer", "complete"),
+        ("ok", "complete"),
+    ]
+    assert chat.stats().messages == 5
+
+
+def test_what_is_still_queued_when_the_turn_ends_is_the_next_request(chat):
+    with chat.turn("Go") as turn:
+        ask(turn)
+        chat.enqueue("One more")
+    assert [message.text for message in turn.queued] == ["One more"]
+    assert shown(chat.transcript()) == [["Go", "ok"], ["One more"]]
+    with chat.turn() as turn:
+        assert ask(turn) == ["Go", "ok", "One more"]
+
+
+def test_with_no_open_turn_it_is_appended(chat):
+    chat.enqueue("Hello")
+    assert said(sent(chat)) == ["Hello"]
+    with refused("INVALID_MESSAGE"):
+        chat.enqueue(None)
+
+
+def test_the_queue_outlives_a_pause_a_compaction_and_the_process(target, chat):
+    exchange(chat, "old", "answer")
+    with chat.turn("Go") as turn:
+        turn.pause()
+    chat.enqueue("Steer")
+    chat.set_compaction(summarising())
+    assert chat.compact()
+    with Store(target) as cold, cold.conversation("c").resume(turn.id) as resumed:
+        assert ask(resumed) == ["SUMMARY", "Go", "Steer"]
+
+
+def test_a_dead_workers_queue_is_delivered_before_the_next_turn(target, chat):
+    with Store(target) as dying:
+        abandoned = dying.conversation("c").turn("Go").__enter__()
+        chat.enqueue("Steer")
+    with chat.turn("Hello?") as turn:
+        assert ask(turn) == ["Go", "Steer", "Hello?"]
+    assert (chat.transcript().turns[0].id, chat.transcript().turns[0].status) == (abandoned.id, "error")
+
+
+@pytest.mark.parametrize("delivered", [False, True])
+def test_redaction_reaches_both_copies(store, chat, delivered):
+    with chat.turn("Go") as turn:
+        chat.enqueue("card 4111222233334444")
+        if delivered:
+            ask(turn)
+        [part] = [part for part in chat.transcript().turns[0].parts if "4111" in part.text]
+        chat.redact(part.message_id)
+        assert "4111" not in str(ask(turn))
+    assert b"4111222233334444" not in b"".join(store.export("c"))
+    assert store.verify("c").ok
+
+
+def test_a_whole_request_gets_the_queue_only_through_make_room(chat):
+    with chat.turn("Go") as turn:
+        chat.enqueue("Steer")
+        with turn.call(request=chat.context().render()) as call:
+            call.complete("ok")
+        turn.make_room()
+        assert said(sent(chat)) == ["Go", "ok", "Steer"]
+
+
+@pytest.mark.anyio
+async def test_an_async_loop_hears_of_another_processs_message(target):
+    async with AsyncStore(target) as store, AsyncStore(target) as other:
+        chat = store.conversation("c")
+        async with chat.turn("Go") as turn:
+            async with turn.call(model="m") as call:
+                await other.conversation("c").enqueue("Steer")
+                await call.complete("ok")
+            assert [message.text for message in turn.queued] == ["Steer"]
+
+
+def test_a_side_call_disturbs_no_turn(store, chat):
+    with chat.turn("Refund") as turn:
+        ask(turn, asks("c1"))
+        turn.pause()
+    before, context = chat.transcript().turns, chat.context().messages
+    with chat.call(purpose="title", model="small", system="Name it.") as call:
+        usage = {"prompt_tokens": 9, "completion_tokens": 2}
+        call.complete(
+            {"choices": [{"message": assistant("A refund"), "finish_reason": "stop"}], "usage": usage}
+        )
+    assert call.text == "A refund"
+    assert (chat.transcript().turns, chat.context().messages) == (before, context)
+    info = chat.calls()[-1]
+    assert (info.purpose, info.status, info.turn_id) == ("title", "complete", None)
+    assert (info.usage.total, chat.stats().usage.total) == (11, 11)
+    assert chat.replay(call.id) == call.request
+    with chat.resume(turn.id) as resumed:
+        assert [wanted.id for wanted in resumed.pending()] == ["c1"]
+    assert store.verify("c").ok
+
+
+def test_turns_and_rewinds_go_on_beside_a_side_call(store, chat):
+    first, _ = exchange(chat, "one", "1")
+    with chat.call(purpose="title", model="m") as call:
+        exchange(chat, "two", "2")
+        exchange(chat, "uno", "1", replace=first.id)
+        call.complete("Title")
+    assert shown(chat.transcript()) == [["uno", "1"]]
+    assert [info.status for info in chat.calls()] == ["complete"] * 4
+    assert store.verify("c").ok
+
+
+def test_a_dead_workers_side_call_is_settled_by_the_next_writer(target, chat):
+    exchange(chat, "one", "1")
+    with Store(target) as dying:
+        call = dying.conversation("c").call(purpose="title", model="m").__enter__()
+    chat.append(user("two"))
+    assert [info.error.code for info in chat.calls() if info.id == call.id] == ["INTERRUPTED"]
+
+
+@pytest.mark.parametrize("purpose", ["reply", "summary", "", None])
+def test_a_side_call_cannot_pass_for_another_kind(chat, purpose):
+    with refused("INVALID_OPTIONS", "purpose"):
+        chat.call(purpose=purpose)
