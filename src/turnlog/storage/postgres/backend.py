@@ -25,8 +25,6 @@ _LABELLED = f"""SELECT position FROM turnlog_events
     AND position <= $4 ORDER BY position + 0 DESC LIMIT 1"""  # + 0: never walk the whole log backwards
 _LIVE = f"""SELECT work, n, data, expires - date_part('epoch', clock_timestamp())
     FROM turnlog_live WHERE {_OWN}"""
-_COMMIT = f"SELECT turnlog_commit({', '.join(f'${n}' for n in range(1, 24))})"
-_MEND = f"SELECT turnlog_mend({', '.join(f'${n}' for n in range(1, 14))})"
 _ID_OF_KEY = "SELECT conversation FROM turnlog_events WHERE key = $1 AND position = 1"
 _SURVEY = f"""SELECT log.key, (
         SELECT max(position) FROM turnlog_events WHERE conversation = log.id AND key = log.key
@@ -42,7 +40,7 @@ class PostgresBackend(Backend):
 
     def __init__(self, url: str, *, readonly: bool) -> None:
         self._connections = Connections(url, readonly=readonly)
-        self._run = self._connections.run
+        self._run, self._call = self._connections.run, self._connections.call
         self._notifications = Notifications(self._connections)
         self.index = PostgresIndex(self._connections)
 
@@ -78,7 +76,6 @@ class PostgresBackend(Backend):
         return [Live(*row) for row in self._run(sql, head.id, head.key, work, first)]
 
     def commit(self, commits: Sequence[Commit]) -> list[int]:
-        self._connections.check_writable()
         return [self._commit(commit) for commit in commits]
 
     def _commit(self, commit: Commit) -> int:
@@ -88,9 +85,9 @@ class PostgresBackend(Backend):
         head = commit.head
         lost: list[bool] = []
         try:
-            key: int = self._run(_COMMIT, *astuple(head), *_columns(commit), lost=lambda: lost.append(True))[
-                0
-            ][0]
+            key: int = self._call(
+                "turnlog_commit", *astuple(head), *_columns(commit), lost=lambda: lost.append(True)
+            )
             if lost and not key:
                 key = self._key_if_stored(commit)
         except TurnlogError as error:
@@ -141,10 +138,10 @@ class PostgresBackend(Backend):
         return [(Head(*row[:-1]), row[-1]) for row in found]
 
     def delete(self, head: Head) -> bool:
-        self._connections.check_writable()
         lost: list[bool] = []
-        sql = "SELECT turnlog_delete($1, $2, $3)"
-        deleted: bool = self._run(sql, head.id, head.key, head.revision, lost=lambda: lost.append(True))[0][0]
+        deleted: bool = self._call(
+            "turnlog_delete", head.id, head.key, head.revision, lost=lambda: lost.append(True)
+        )
         if lost and not deleted:
             deleted = (self.head(head.id) or Head(head.id)).key != head.key
         if deleted:
@@ -157,9 +154,8 @@ class PostgresBackend(Backend):
         return None
 
     def mend(self, head: Head, labels: Mapping[int, str | None]) -> bool:
-        self._connections.check_writable()
         changes = array(BIGINT, [*labels]), array(TEXT, [*labels.values()])
-        return bool(self._run(_MEND, *astuple(head), *changes)[0][0])
+        return bool(self._call("turnlog_mend", *astuple(head), *changes))
 
     def scrub(self) -> None:
         """Nothing: old rows go with the server's vacuum, and to force one would stall every writer."""

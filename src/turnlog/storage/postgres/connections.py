@@ -19,6 +19,7 @@ from turnlog.errors import Code, TurnlogError
 from turnlog.events import FORMAT_VERSION
 from turnlog.storage.postgres import schema
 from turnlog.storage.postgres.address import Address
+from turnlog.storage.postgres.placement import calling, first_schema, qualified
 from turnlog.storage.postgres.watchdog import Watchdog
 from turnlog.storage.postgres.wire import Connection, Value, encode
 
@@ -68,7 +69,7 @@ class Connections:
         """The rows of one statement. `lost` is told of each try that may have applied with no reply."""
         if self._process != os.getpid():
             raise TurnlogError("STORE_CLOSED", f"{self.name} was opened before a fork; open a new store")
-        parameters = list(map(encode, values))
+        sql, parameters = qualified(sql, self._schema), list(map(encode, values))
         if (size := sum(map(len, filter(None, parameters)))) > _MAX_STATEMENT:
             raise TurnlogError(
                 "LIMIT_EXCEEDED",
@@ -108,6 +109,11 @@ class Connections:
             time.sleep(min(waited / 10, 0.1))
         raise failure
 
+    def call(self, function: str, *values: Value, lost: Callable[[], object] | None = None) -> Any:
+        """The result of one of the store's functions, all of which write."""
+        self.check_writable()
+        return self.run(calling(function, len(values)), *values, self._schema, lost=lost)[0][0]
+
     def check_writable(self) -> None:
         if self._readonly:
             raise TurnlogError("READ_ONLY", f"{self.name} was opened with readonly=True; open it without")
@@ -135,12 +141,13 @@ class Connections:
                 f"{self.name} has the encoding {encoding}, which cannot hold all text; "
                 "use a database created with ENCODING 'UTF8'",
             )
-        version = _version(connection)
+        self._schema = first_schema(connection, self.name)
+        version = _version(connection, self._schema)
         if version is None and not self._readonly:
             try:
                 connection.script(schema.CREATE)
             except _MADE_ALREADY:  # by a rival, whose commit this has waited for
-                version = _version(connection)
+                version = _version(connection, self._schema)
             else:
                 version = FORMAT_VERSION
         if version is None:
@@ -173,10 +180,11 @@ def _reason(error: psycopg.Error) -> str:
     return " ".join((error.diag.message_primary or str(error)).split())
 
 
-def _version(connection: Connection) -> int | None:
-    if connection.run("SELECT to_regclass('turnlog_format') IS NULL") == [(True,)]:
+def _version(connection: Connection, schema: str) -> int | None:
+    table = qualified("turnlog_format", schema)
+    if connection.run("SELECT to_regclass($1) IS NULL", [table.encode()]) == [(True,)]:
         return None
-    version: int | None = connection.run("SELECT max(version) FROM turnlog_format")[0][0]
+    version: int | None = connection.run(f"SELECT max(version) FROM {table}")[0][0]
     return version
 
 

@@ -23,13 +23,11 @@ class PostgresIndex(Index):
         return [Gap(*row) for row in self._run(sql, owner, conversation, reuse_plan=False)]
 
     def fill(self, filled: Sequence[tuple[Gap, Sequence[Entry]]]) -> None:
-        self._connections.check_writable()
         for gap, entries in filled:
             rows = [row for entry in entries for row in _parts(entry)]
             kinds = (BIGINT, BIGINT, BIGINT, TEXT)
             columns = [array(kind, [row[n] for row in rows]) for n, kind in enumerate(kinds)]
-            sql = "SELECT turnlog_index($1, $2, $3, $4, $5, $6, $7, $8) IS NULL"
-            self._run(sql, gap.id, gap.key, gap.after, gap.last, *columns)
+            self._connections.call("turnlog_index", gap.id, gap.key, gap.after, gap.last, *columns)
 
     def find(
         self, terms: Sequence[str], owner: str | None, conversation: str | None, limit: int
@@ -50,7 +48,7 @@ class PostgresIndex(Index):
         """One conversation at a time, so that no writer waits for the whole."""
         self._connections.check_writable()
         for id, key in self._run("SELECT id, key FROM turnlog_conversations"):
-            self._run("SELECT turnlog_unindex($1, $2) IS NULL", id, key)
+            self._connections.call("turnlog_unindex", id, key)
 
 
 def _parts(entry: Entry) -> Iterator[tuple[int, int, int, bytes]]:

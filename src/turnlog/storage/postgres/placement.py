@@ -1,0 +1,50 @@
+"""Which schema a store is in: the first of the search path, and never a later one."""
+
+import re
+from functools import cache
+
+from turnlog.errors import TurnlogError
+from turnlog.storage.postgres.wire import Connection
+
+_ENTRY = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
+_OWN_SCHEMA = "$user"
+
+
+def first_schema(connection: Connection, store: str) -> str:
+    """The schema's name, quoted for SQL.
+
+    PostgreSQL passes over a schema that is missing or forbidden, which would open the store of the next one.
+    Only the role's own may be missing, since the default path begins with it.
+    """
+    [(path, role)] = connection.run("SELECT current_setting('search_path'), current_user::text")
+    names = [
+        quoted.replace('""', '"') or bare.encode().lower().decode() for quoted, bare in _ENTRY.findall(path)
+    ]
+    named = next((name for name in names if name != _OWN_SCHEMA), "")
+    own = role if names[:1] == [_OWN_SCHEMA] else named
+    found = connection.run(
+        "SELECT quote_ident(current_schema()) WHERE current_schema() IN ($1::text::name, $2::text::name)",
+        [named.encode(), own.encode()],
+    )
+    if not found:
+        raise TurnlogError(
+            "NOT_FOUND",
+            f"the search path of {store} is {path!r}, and begins with no schema that this role can use; "
+            "create that schema, or grant USAGE on it",
+        )
+    return str(found[0][0])
+
+
+def qualified(sql: str, schema: str) -> str:
+    """A statement with the schema before each of the store's tables and functions."""
+    return sql.replace("turnlog_", f"{schema}.turnlog_")
+
+
+@cache
+def calling(function: str, count: int) -> str:
+    """A statement that calls one of the store's functions with `count` values, and takes the schema last.
+
+    The function's own statements go by the search path, so that is narrowed until the transaction ends.
+    """
+    values = ", ".join([f"${n}" for n in range(1, count + 1)])
+    return f"SELECT {function}({values}) FROM set_config('search_path', ${count + 1}, true)"
