@@ -102,7 +102,7 @@ async def through_commands(new_target: NewTarget, work: Workload, size: int, fol
         "Page of 20 turns": ["transcript", target, "c", "--limit", "20"],
         "List": ["list", target],
         "Search": ["search", target, "function", "call"],
-        "Export": ["export", target, "--output", export],
+        "Export": ["export", target, "--everything", "--output", export],
         "Import an export": ["import", str(new_target()), export],
         "Verify": ["verify", target],
         "Rebuild": ["rebuild", target, "--policy", "layered:max_tokens=30000", "--summary-words", "200"],

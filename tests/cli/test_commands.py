@@ -135,12 +135,12 @@ def test_verify_and_reindex(turnlog, target, chat):
 
 def test_export_and_import(turnlog, store, target, chat, tmp_path):
     file = tmp_path / "export.jsonl"
-    turnlog("export", target, "-o", file)
+    turnlog("export", target, "--everything", "-o", file)
     assert file.read_bytes() == turnlog("export", target, "c").text.encode()
     assert turnlog("import", tmp_path / "new.db", file).text
     assert turnlog("verify", tmp_path / "new.db").text == turnlog("verify", target).text
     Tables(target).flip(2, "body")
-    ran = turnlog("export", target)
+    ran = turnlog("export", target, "--everything")
     assert ran.code == "STORE_DAMAGED" and "last answer" in ran.out
 
 
@@ -148,21 +148,21 @@ def test_copy_there_and_back(turnlog, store, target, chat, new_target, tmp_path)
     chat.fork("fork")
     middle, back = tmp_path / "middle.db", new_target()
     assert turnlog("copy", target, middle, "c", "--json").json["added"] == chat.position()
-    assert turnlog("copy", target, middle, "--json").json["known"] == chat.position()
-    assert "The copy verifies" in turnlog("copy", middle, back).text
+    assert turnlog("copy", target, middle, "--everything", "--json").json["known"] == chat.position()
+    assert "The copy verifies" in turnlog("copy", middle, back, "--everything").text
     assert turnlog("verify", back, "--json").json == turnlog("verify", target, "--json").json
     with Store(back) as copied:
         copied.conversation("c").append([user("only here")])
     chat.append([user("only there")])
-    assert turnlog("copy", target, back).code == "CONVERSATION_EXISTS"
+    assert turnlog("copy", target, back, "--everything").code == "CONVERSATION_EXISTS"
 
 
 def test_redact(turnlog, target, chat):
     question = chat.history()[-2].id
     assert turnlog("redact", target, "c", question, "9-nope").code == "NOT_FOUND"
-    assert "last question" in turnlog("export", target).text
+    assert "last question" in turnlog("export", target, "--everything").text
     assert question in turnlog("redact", target, "c", question).text
-    assert "last question" not in turnlog("export", target).text
+    assert "last question" not in turnlog("export", target, "--everything").text
 
 
 def test_erase(turnlog, store, target):

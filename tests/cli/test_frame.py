@@ -62,7 +62,9 @@ def test_reading_changes_and_creates_nothing(turnlog, path, command):
     assert files() == before
 
 
-@pytest.mark.parametrize("command", [["reindex"], ["erase", "c"], ["redact", "c", "1-a"], ["copy", "new.db"]])
+@pytest.mark.parametrize(
+    "command", [["reindex"], ["erase", "c"], ["redact", "c", "1-a"], ["copy", "new.db", "c"]]
+)
 def test_changing_creates_no_store(turnlog, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     assert turnlog(command[0], "missing.db", *command[1:]).code == "NOT_FOUND"
@@ -153,7 +155,9 @@ def test_a_closed_pipe_is_quiet(path, name):
 
 def test_a_full_disk_is_an_error(path):
     with open("/dev/full", "wb") as full:
-        done = subprocess.run([*TURNLOG, "export", path], stdout=full, stderr=subprocess.PIPE, text=True)
+        done = subprocess.run(
+            [*TURNLOG, "export", path, "--everything"], stdout=full, stderr=subprocess.PIPE, text=True
+        )
     assert done.returncode == 1 and re.fullmatch("turnlog: STORAGE_FAILED: .*\n", done.stderr)
 
 

@@ -75,7 +75,7 @@ def test_a_summary_has_the_stated_size_within_the_compactors_bound(turnlog, stat
 
 
 def test_contexts_are_json_lines_in_a_private_file(turnlog, tmp_path):
-    compared(turnlog, "--contexts", "calls.jsonl")
+    compared(turnlog, "--everything", "--contexts", "calls.jsonl")
 
     lines = [json.loads(line) for line in (tmp_path / "calls.jsonl").read_text("utf-8").splitlines()]
     with Store("chat.db") as store:
@@ -129,10 +129,10 @@ def test_a_damaged_conversation_is_named_and_the_rest_are_counted(turnlog):
         ("chat.db --into copy", "one conversation"),
         ("chat.db live -p layered:2k --into copy", "filler"),
         ("chat.db live --into plain", "CONVERSATION_EXISTS"),
-        ("chat.db --contexts - --json", "both want standard output"),
-        ("chat.db --contexts chat.db", "part of a database"),
-        ("chat.db --contexts chat.db-wal", "part of a database"),
-        ("chat.db --contexts nowhere/calls.jsonl", "folder that exists"),
+        ("chat.db --everything --contexts - --json", "both want standard output"),
+        ("chat.db --everything --contexts chat.db", "part of a database"),
+        ("chat.db --everything --contexts chat.db-wal", "part of a database"),
+        ("chat.db --everything --contexts nowhere/calls.jsonl", "folder that exists"),
         ("chat.db missing --contexts calls.jsonl", "NOT_FOUND"),
         ("missing.db live --into copy", "NOT_FOUND"),
     ],

@@ -1,7 +1,7 @@
 """What the commands share: their arguments, and the stores, conversations and calls that those name."""
 
 from types import EllipsisType
-from typing import Literal
+from typing import Literal, TypeVar
 
 import click
 
@@ -9,16 +9,25 @@ from turnlog import Conversation, Store, TurnlogError
 from turnlog.cli.terminal import counted
 from turnlog.events import MessageHeader
 
+T = TypeVar("T")
+
 store_argument = click.argument("target", metavar="STORE")
 id_argument = click.argument("id")
 ids_argument = click.argument("ids", metavar="[ID]...", nargs=-1)
 owner_option = click.option("--owner", help="Only this owner's conversations.")
+everything_option = click.option("--everything", is_flag=True, help="Every conversation of every owner.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
 
-def or_any(option: str | None) -> str | EllipsisType:
+def or_any(option: T | None) -> T | EllipsisType:
     """An option as the API takes a filter: one that was left out matches everything."""
     return ... if option is None else option
+
+
+def check_selection(ids: tuple[str, ...], owner: str | None, everything: bool) -> None:
+    """Before text is written out. A shell drops an empty list of ids, which must not come to mean all."""
+    if everything == (bool(ids) or owner is not None):
+        raise click.UsageError("Give IDs or --owner, or else --everything by itself for the whole store.")
 
 
 def open_store(target: str, mode: Literal["read", "change", "create"] = "read") -> Store:

@@ -12,24 +12,30 @@ from turnlog.cli.outputs import output
 from turnlog.cli.terminal import counted
 from turnlog.cli.upkeep import require_sound, verified
 from turnlog.store.audit.inspecting import Problem
+from turnlog.store.audit.verifying import Report
 
 
 @click.command()
 @common.store_argument
 @common.ids_argument
+@common.owner_option
+@common.everything_option
 @click.option("-o", "--output", "name", default="-", metavar="FILE", help="Write here, whole or not at all.")
-def export(target: str, ids: tuple[str, ...], name: str) -> None:
+def export(target: str, ids: tuple[str, ...], owner: str | None, everything: bool, name: str) -> None:
     """Write logs as JSON Lines that `turnlog import` reads back, with nothing lost.
 
     Of a damaged store, all that is sound is written, the damage is listed, and the exit status is 1.
     """
+    common.check_selection(ids, owner, everything)
     problems: list[Problem] = []
     with common.open_store(target) as store, output(name) as file:
+        blocks = store.export(
+            *ids, owner=common.or_any(owner), everything=everything, damaged=problems.append
+        )
         if name == "-" and sys.stdout.isatty():
-            blocks = map(terminal.escaped, store.export(*ids, everything=not ids, damaged=problems.append))
-            file.writelines(blocks)
+            file.writelines(map(terminal.escaped, blocks))
         else:
-            file.writelines(_exported(store, ids, "Exporting", problems))
+            file.writelines(_with_progress(blocks, "Exporting", _lines(store, ids, owner)))
     _report(problems)
 
 
@@ -37,21 +43,27 @@ def export(target: str, ids: tuple[str, ...], name: str) -> None:
 @click.argument("source")
 @click.argument("target")
 @common.ids_argument
+@common.owner_option
+@common.everything_option
 @common.json_option
-def copy(source: str, target: str, ids: tuple[str, ...], as_json: bool) -> None:
+def copy(
+    source: str, target: str, ids: tuple[str, ...], owner: str | None, everything: bool, as_json: bool
+) -> None:
     """Copy logs into another store, SQLite or PostgreSQL, and verify them there.
 
     Run it again to go on after an interruption, or to bring the copy up to date.
     """
+    common.check_selection(ids, owner, everything)
     problems: list[Problem] = []
     with common.open_store(source) as old:
         for id in ids:
-            old.conversation(id).info()
+            old.conversation(id, owner=common.or_any(owner)).info()
+        blocks = old.export(*ids, owner=common.or_any(owner), everything=everything, damaged=problems.append)
         with common.open_store(target, "create") as new:
-            restored = new.restore(_exported(old, ids, "Copying", problems))
+            restored = new.restore(_with_progress(blocks, "Copying", _lines(old, ids, owner)))
             with terminal.progress("Verifying"):
                 copied = [id for id in restored.conversations if new.conversation(id).position()]
-                report = new.verify(*copied)
+                report = new.verify(*copied) if copied else Report([], {})
     if as_json:
         facts = {
             "conversations": len(restored.conversations),
@@ -70,17 +82,17 @@ def copy(source: str, target: str, ids: tuple[str, ...], as_json: bool) -> None:
     _report(problems)
 
 
-def _exported(store: Store, ids: tuple[str, ...], label: str, problems: list[Problem]) -> Iterator[bytes]:
-    with terminal.progress(label, _lines(store, ids)) as advance:
-        for block in store.export(*ids, everything=not ids, damaged=problems.append):
+def _with_progress(blocks: Iterator[bytes], label: str, lines: int | None) -> Iterator[bytes]:
+    with terminal.progress(label, lines) as advance:
+        for block in blocks:
             yield block
             advance(block.count(b"\n"))
 
 
-def _lines(store: Store, ids: tuple[str, ...]) -> int | None:
+def _lines(store: Store, ids: tuple[str, ...], owner: str | None) -> int | None:
     """How many an export will have, for the bar."""
     try:
-        listed = store.conversations() if sys.stderr.isatty() else []
+        listed = store.conversations(owner=common.or_any(owner)) if sys.stderr.isatty() else []
         return sum(info.position + 1 for info in listed if not ids or info.id in ids)
     except Exception:  # a damaged list must not stop the export that saves the rest
         return None

@@ -32,6 +32,7 @@ from turnlog.store.rebuilding import RebuiltCall, Totals
     help="The size of a summary. With 0, layered drops the oldest messages instead.",
 )
 @common.owner_option
+@common.everything_option
 @click.option(
     "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Only those active since this day."
 )
@@ -47,6 +48,7 @@ def command(
     specs: tuple[str, ...],
     summary_words: int,
     owner: str | None,
+    everything: bool,
     since: datetime | None,
     summarizer: str | None,
     contexts: str | None,
@@ -55,7 +57,8 @@ def command(
 ) -> None:
     """Play conversations again (all, if none is named) under other compaction policies.
 
-    No model is called, unless a policy or a summarizer of your own calls one.
+    No model is called, unless a policy or a summarizer of your own calls one. --contexts writes their text
+    out, so it needs IDs, --owner or --everything.
 
     \b
     POLICY is one of:
@@ -64,10 +67,10 @@ def command(
       prompt:80k[,appendix_tokens=0]  PromptCompactor, with threshold_tokens and other options
       MODULE:NAME                     a compactor or a Compaction of your own
     """
-    summarize = summarizer and policies.load(summarizer, "name a function as MODULE:NAME")
-    tried = [
-        policies.parse(spec, summary_words, summarize or None) for spec in dict.fromkeys(specs or ["none"])
-    ]
+    if contexts is not None or everything:
+        common.check_selection(ids, owner, everything)
+    summarize = None if summarizer is None else policies.load(summarizer, "name a function as MODULE:NAME")
+    tried = [policies.parse(spec, summary_words, summarize) for spec in dict.fromkeys(specs or ["none"])]
     if into is not None:
         _check_into(() if since else ids, tried)
     if contexts == "-" and as_json:
@@ -77,7 +80,7 @@ def command(
     with ExitStack() as stack:
         store = stack.enter_context(common.open_store(target, "read" if into is None else "change"))
         names = _chosen(store, ids, owner, since)
-        lines = stack.enter_context(output(contexts)) if contexts else None
+        lines = stack.enter_context(output(contexts)) if contexts is not None else None
         advance = stack.enter_context(terminal.progress("Rebuilding", len(names)))
         for id in names:
             try:

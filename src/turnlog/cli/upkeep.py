@@ -22,15 +22,16 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first, a
 @click.command()
 @common.store_argument
 @common.ids_argument
+@common.owner_option
 @click.option("--head", metavar="HASH", help="A head hash that was kept elsewhere, and must be on the chain.")
 @common.json_option
-def verify(target: str, ids: tuple[str, ...], head: str | None, as_json: bool) -> None:
+def verify(target: str, ids: tuple[str, ...], owner: str | None, head: str | None, as_json: bool) -> None:
     """Check every hash and every receipt, and print the head hashes.
 
     Damage is listed by position, and the exit status is 1.
     """
     with common.open_store(target) as store, terminal.progress("Verifying"):
-        report = store.verify(*ids, head=head)
+        report = store.verify(*ids, owner=common.or_any(owner), head=head)
     if as_json:
         terminal.print_json({"ok": report.ok, **asdict(report)})
     else:
@@ -123,7 +124,7 @@ def erase(target: str, id: str | None, owner: str | None, age: str | None, yes: 
         removed = store.erase(
             conversation=common.or_any(id),
             owner=common.or_any(owner),
-            older_than=older_than,
+            older_than=common.or_any(older_than),
         )
         if id is not None and not removed:
             common.existing(store, id)

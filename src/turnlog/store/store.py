@@ -99,23 +99,24 @@ class AsyncStore:
         *,
         conversation: str | EllipsisType = ...,
         owner: str | EllipsisType = ...,
-        older_than: timedelta | datetime | None = None,
+        older_than: timedelta | datetime | EllipsisType = ...,
     ) -> list[str]:
         """Remove for good the conversations that match all that is given, and give their ids."""
-        if conversation is ... and owner is ... and older_than is None:
+        if conversation is ... and owner is ... and older_than is ...:
             raise InvalidOptions(
                 "erase needs `conversation`, `owner` or `older_than`; it never erases everything"
             )
         if isinstance(older_than, timedelta) and older_than >= timedelta():
             with suppress(OverflowError):
                 older_than = datetime.now(UTC) - older_than
-        if not isinstance(older_than, datetime | None):
+        if not isinstance(older_than, datetime | EllipsisType):
             raise InvalidOptions(
                 f"older_than is {shown(older_than)}, and must be a datetime, or a positive timedelta "
                 "of less than 2,000 years"
             )
         scope = _scope("conversation", conversation), _scope("owner", owner)
-        return await self._runtime.run(erasure.erase, self._engine, *scope, older_than)
+        before = None if older_than is ... else older_than
+        return await self._runtime.run(erasure.erase, self._engine, *scope, before)
 
     async def search(
         self, text: str, *, owner: str | EllipsisType = ..., limit: int = 20, fresh: bool = True
@@ -155,11 +156,16 @@ class AsyncStore:
             )
         return transfer.export(self._runtime, _selection(conversations, owner), damaged)
 
-    async def restore(self, lines: Iterable[bytes]) -> "transfer.Restored":
-        """Take in an export. Events that are here already are passed over, so it can be run again."""
+    async def restore(
+        self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...
+    ) -> "transfer.Restored":
+        """Take in an export. Events that are here already are passed over, so it can be run again.
+
+        With an `owner` it stops at a conversation that is not theirs.
+        """
         from turnlog.store.moving import transfer
 
-        return await self._runtime.run(transfer.restore, self._engine, lines)
+        return await self._runtime.run(transfer.restore, self._engine, lines, _scope("owner", owner))
 
     async def reindex(self) -> None:
         """Build the conversation list and the search index again from the logs."""

@@ -49,9 +49,13 @@ class _TooLong(_Refused):
     code = "LIMIT_EXCEEDED"
 
 
-def restore(engine: Engine, lines: Iterable[bytes]) -> Restored:
+class _NotTheirs(_Refused):
+    code = "WRONG_OWNER"
+
+
+def restore(engine: Engine, lines: Iterable[bytes], owner: str | None) -> Restored:
     engine.check_writable()
-    reader, number = _Reader(grafter := Grafter(engine)), 0
+    reader, number = _Reader(grafter := Grafter(engine), owner), 0
     try:
         for number, line in enumerate(_split(lines), 1):  # noqa: B007 (the error names it)
             if line is None:
@@ -108,9 +112,9 @@ class _Log:
 
 
 class _Reader:
-    def __init__(self, grafter: Grafter) -> None:
+    def __init__(self, grafter: Grafter, owner: str | None) -> None:
         self.result = Restored()
-        self._grafter = grafter
+        self._grafter, self._owner = grafter, owner
         self._log: _Log | None = None
         self._count: int | None = None  # of conversations in this export; `None` outside one
         self._ended = False
@@ -173,6 +177,8 @@ class _Reader:
             event = _checked(line, log)
             header, row = event.header, event.row
             if header and not (fault := event.fault or log.ledger.add(header)):
+                if header.origin and self._owner not in (None, header.origin.owner):
+                    raise _NotTheirs(f"conversation {log.id!r} does not belong to {self._owner!r}")
                 if header.digest and not row.body:
                     log.gone.add(row.seq)
                 if type(header) is RedactHeader:
