@@ -60,6 +60,13 @@ class Snapshot:
     context: list = field(default_factory=list)
     history: list = field(default_factory=list)
     turns: list = field(default_factory=list)  # (id, status, the position before it, its request)
+    compactions: list = field(default_factory=list)  # (position, the context it made, the history's length)
+
+    def copy(self):
+        return Snapshot(list(self.context), list(self.history), list(self.turns), list(self.compactions))
+
+    def holds(self, turn_id):
+        return turn_id in [id for id, *_ in self.turns] + [item.id for item in self.history]
 
 
 class Machine:
@@ -89,7 +96,7 @@ class Machine:
         """Take in the events of one operation: the messages that it should have stored, and a new state."""
         texts, restated = list(texts), list(restated or ())
         for event in self.chat().events(len(self.at) - 1):
-            now = Snapshot(list(self.now.context), list(self.now.history), list(self.now.turns))
+            now = self.now.copy()
             if event.kind == "message":
                 item = Item(event.id, texts.pop(0), plain=plain)
                 now.context.append(item)
@@ -99,12 +106,17 @@ class Machine:
             self.at.append(now)
         assert not texts and not restated
 
-    def cleaned(self, context, history, at):
+    def cleaned(self, then, at):
         """What exclusions and redactions leave of the context that stood at a position."""
-        gone = {item for item, position in self.excluded.items() if position > at and item not in context}
-        if any(item.sources & (self.redacted | gone) for item in context):
-            context = history
-        return [item for item in context if item not in self.excluded]
+        choices = [(at, then.context, len(then.history)), *reversed(then.compactions), (0, [], 0)]
+        for made, context, length in choices:
+            gone = {item for item, since in self.excluded.items() if since > made and item not in context}
+            if not any(item.sources & (self.redacted | gone) for item in context):
+                return [item for item in context + then.history[length:] if item not in self.excluded]
+
+    def last_left(self, turn_id, before):
+        """The last position at which a turn was on the live branch."""
+        return next(position for position in range(before, 0, -1) if self.at[position].holds(turn_id))
 
     def label(self, item):
         return item.id, "[redacted]" if {item, *item.sources} & self.redacted else item.text
@@ -120,10 +132,13 @@ class Machine:
             assert {item.id for item in model.history} == set(ids) - {None}
             statuses = {turn.id: turn.status for turn in turns}
             assert all(statuses[id] == status for id, status, *_ in model.turns)
+            at = len(self.at) - 1 if position is None else position
+            for other in (other for turn in turns for other in turn.alternatives):
+                assert other.end == self.last_left(other.id, at)
 
     def step(self):
-        steps = [self.append] * 2 + [self.turn] * 6 + [self.compact] * 2
-        self.random.choice([*steps, self.rewind, self.exclude, self.pin, self.replace, self.seldom])()
+        steps = [self.append] * 2 + [self.turn] * 6 + [self.compact] * 2 + [self.replace, self.switch] * 2
+        self.random.choice([*steps, self.rewind, self.exclude, self.pin, self.seldom])()
         self.rests.append(len(self.at) - 1)
         assert self.chat().position() == self.rests[-1]
         self.check()
@@ -177,6 +192,7 @@ class Machine:
             tail = [item for item in given[-1:] if keep and item.plain and item.id]
             sources = frozenset(s for item in given for s in (item, *item.sources)) - self.redacted
             now.context = [Item("", text, sources), *(i for i in now.context if i in kept or i in tail)]
+            now.compactions.append((len(self.at), list(now.context), len(now.history)))
             return now
 
         idle = all(item in self.pinned or item in held for item in self.now.context)
@@ -287,9 +303,9 @@ class Machine:
         return said
 
     def rewound(self, position):
-        then = self.at[position]
-        context = self.cleaned(then.context, then.history, position)
-        return Snapshot(context, list(then.history), list(then.turns))
+        then = self.at[position].copy()
+        then.context = self.cleaned(then, position)
+        return then
 
     def reusing(self, now, request):
         now.context += [item for item in request if item not in self.excluded]
@@ -301,16 +317,32 @@ class Machine:
         self.chat().rewind(to)
         self.saw(restated=[lambda now: self.rewound(to)])
 
+    def versions_of(self, turn_id):
+        [turn] = [turn for turn in self.chat().transcript().turns if turn.id == turn_id]
+        return {turn.id, *(other.id for other in turn.alternatives)}
+
     def replace(self):
         if self.now.turns:
-            self.turn(self.random.choice(self.now.turns[-2:]))
+            replaced = self.random.choice(self.now.turns[-4:])
+            self.turn(replaced)
+            assert replaced[0] in self.versions_of(self.now.turns[-1][0])
+
+    def switch(self):
+        """Go to another version of any turn, as a person does with the arrows under it."""
+        turns = self.chat().transcript().turns
+        if choices := [(turn, other) for turn in turns for other in turn.alternatives]:
+            turn, other = self.random.choice(choices)
+            left = self.last_left(other.id, len(self.at) - 1)
+            self.chat().rewind(other.end)
+            self.saw(restated=[lambda now: self.rewound(left)])
+            assert self.versions_of(other.id) >= {turn.id, *(version.id for version in turn.alternatives)}
 
     def some(self, items):
         items = [item for item in items if item.id and item.plain]
         return [self.random.choice(items)] if items else []
 
     def restate(self, now):
-        now.context = self.cleaned(now.context, now.history, len(self.at) - 1)
+        now.context = self.cleaned(now, len(self.at) - 1)
         return now
 
     def exclude(self):

@@ -202,3 +202,69 @@ def test_title_and_data_change_apart_and_survive_compaction_and_rewind(chat):
     chat.compact()
     chat.rewind(0)
     assert (chat.info().title, chat.info().data) == ("Trip to Oslo", {"cart": [1]})
+
+
+def compact_to(chat, summary):
+    def compact(state, ctx):
+        return Compacted([Message.user(summary, stamp=Stamp(ctx.id, "summary"))])
+
+    chat.set_compaction(Compaction(compact))
+    chat.compact()
+    chat.set_compaction(None)
+
+
+def texts(chat):
+    return [message.text for message in chat.context().messages]
+
+
+@pytest.mark.parametrize("then", ["stay", "rewind", "fork"])
+@pytest.mark.parametrize("remove", ["exclude", "redact"])
+def test_the_context_falls_back_to_the_last_summary_that_is_not_affected(chat, remove, then):
+    for number in range(1, 5):
+        exchange(chat, f"q{number}", f"a{number}")
+        compact_to(chat, f"S{number}")
+    before = chat.position()
+    getattr(chat, remove)(chat.history()[4].id)
+    if then == "rewind":
+        chat.rewind(before)
+    elif then == "fork":
+        chat = chat.fork("f", at=before if remove == "redact" else None)
+    left = ["[redacted]"] if remove == "redact" else []
+    assert texts(chat) == ["S2", *left, "a3", "q4", "a4"]
+    getattr(chat, remove)(chat.history()[2].id)
+    assert texts(chat) == ["S1", *left, "a2", *left, "a3", "q4", "a4"]
+
+
+def test_falling_back_loses_nothing_that_was_owed_to_the_summary_that_goes(chat):
+    def down(request):
+        raise OSError("down")
+
+    chat.append([user("PUBLIC"), *(user("word " * 100) for _ in range(8))])
+    chat.set_compaction(LayeredCompactor(max_tokens=1000, summarize=down))
+    chat.compact()
+    assert "PUBLIC" not in texts(chat)
+    chat.append([user("SECRET"), assistant("a")])
+    chat.set_compaction(quoting())
+    chat.compact()
+    chat.exclude(chat.history()[-2].id)
+    assert "PUBLIC" in texts(chat) and "SECRET" not in str(sent(chat))
+
+
+@pytest.mark.parametrize("remove", ["exclude", "redact"])
+def test_removing_a_shortened_text_removes_its_original(chat, remove):
+    def compact(state, ctx):
+        first, *rest = state.messages
+        return Compacted([Message.user(first.text[:-5]).derived_from(first), *rest])
+
+    whole = chat.append([user("SECRET, and a long story"), assistant("ok")])
+    chat.set_compaction(Compaction(compact))
+    chat.compact()
+    chat.compact()
+    chat.set_compaction(None)
+    _, call = exchange(chat, "q", "a")
+    first = chat.explain(call.id).messages[0]
+    assert first.fate == "shortened"
+    getattr(chat, remove)(first.stand_in)
+    assert "SECRET" not in str(sent(chat))
+    chat.rewind(whole)
+    assert "SECRET" not in str(sent(chat))

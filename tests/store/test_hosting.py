@@ -46,3 +46,11 @@ def test_room_is_made_once_for_a_call(chat):
     assert request == {"messages": [user("SUMMARY"), user("q")]}
     assert [event.status for event in chat.events() if event.kind == "compaction"] == ["running", "complete"]
     assert chat.compact_if_due()
+
+
+def test_a_pop_after_a_regeneration_with_no_reply_takes_the_request(chat):
+    first, _ = exchange(chat, "q", "a")
+    with chat.turn(replace=first.id):
+        pass
+    assert chat.pop().text == "q"
+    assert chat.pop() is None

@@ -9,6 +9,7 @@ from turnlog.compaction.contract import Estimator
 from turnlog.events import DerivedHeader, Trigger, TurnHeader
 from turnlog.formats.pairing import exchange_end
 from turnlog.messages import Message
+from turnlog.projections.derivation import is_form_of
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
 
@@ -23,8 +24,8 @@ def original_of(message: Message) -> int:
     header = message.header
     if header.seq:
         return header.original or header.seq if isinstance(header, DerivedHeader) else header.seq
-    if len(message.sources) == 1 and (source := message.sources[0]).header.results and header.results:
-        return original_of(source)
+    if len(message.sources) == 1 and is_form_of(header, message.sources[0].header):
+        return original_of(message.sources[0])
     return 0
 
 

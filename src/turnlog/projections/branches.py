@@ -1,10 +1,10 @@
-"""The live branch: what is on it, where its turns begin, and what a rewind abandons."""
+"""The live branch: what is on it, and where its turns begin."""
 
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from turnlog.events import CompactionHeader, Header, MessageHeader, Record, RewindHeader, TurnHeader
+from turnlog.events import CompactionHeader, Header, MessageHeader, Record, TurnHeader
 from turnlog.messages import Message
 from turnlog.projections.source import Source, as_message, backwards, pick, singly
 
@@ -37,33 +37,14 @@ def with_reused(source: Source, records: list[Record]) -> list[Record]:
 
 def history(source: Source, at: int) -> list[Message]:
     """The live branch's original messages, as if it had never been compacted."""
-    kept = [
-        r for r in backwards(source, at) if type(r.header) is MessageHeader or type(r.header) is TurnHeader
-    ]
-    records = with_reused(source, kept[::-1])
-    return [as_message(r.header, r.body) for r in records if type(r.header) is MessageHeader]
+    return originals(source, reversed([r for r in backwards(source, at) if _is_said(r)]))
 
 
-def diverge(source: Source, left: int, entered: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The versions of the first turn in which two branches differ, as each branch knows them."""
-    walks = [backwards(source, left, 64), backwards(source, entered, 8)]
-    heads = [next(walk, None) for walk in walks]
-    own: tuple[list[Header], list[Header]] = ([], [])
-    while True:
-        positions = [head.header.seq if head else 0 for head in heads]
-        side = int(positions[1] > positions[0])
-        head = heads[side]
-        if head is None or positions[0] == positions[1]:
-            return _first_versions(reversed(own[0])), _first_versions(reversed(own[1]))
-        own[side].append(head.header)
-        heads[side] = next(walks[side], None)
+def originals(source: Source, records: Iterable[Record]) -> list[Message]:
+    """The original messages of a stretch of a branch."""
+    said = with_reused(source, list(filter(_is_said, records)))
+    return [as_message(r.header, r.body) for r in said if type(r.header) is MessageHeader]
 
 
-def _first_versions(headers: Iterable[Header]) -> tuple[int, ...]:
-    versions: tuple[int, ...] = ()
-    for header in headers:
-        if isinstance(header, RewindHeader):
-            versions += header.abandoned
-        elif begins_turn(header) and not isinstance(header, CompactionHeader):
-            return (*versions, header.seq)
-    return versions
+def _is_said(record: Record) -> bool:
+    return type(record.header) is MessageHeader or type(record.header) is TurnHeader

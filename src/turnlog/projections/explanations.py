@@ -18,6 +18,7 @@ from turnlog.events import (
 )
 from turnlog.messages import Message
 from turnlog.projections import branches, receipts
+from turnlog.projections.derivation import stands_for
 from turnlog.projections.outline import EventRef, Outline, preview
 from turnlog.projections.source import Source, messages_in, pick, singly
 
@@ -111,17 +112,7 @@ class _Context:
         return "dropped", self._left.get(position), 0
 
     def _original(self, position: int) -> int:
-        """The message that a shortened or repaired one stands for. A summary stands for itself."""
-        header = self._outline[position]
-        if type(header) is not DerivedHeader:
-            return position
-        if header.original:
-            return header.original
-        if not header.stamp and len(header.sources) == 1 and len(set(header.sources[0])) == 1:
-            source = self._outline[header.sources[0][0]]
-            if isinstance(source, MessageHeader) and source.role == header.role:
-                return self._original(source.seq)
-        return position
+        return stands_for(self._outline[position], self._outline.__getitem__).seq
 
     def _summarised(self) -> dict[int, tuple[int, int]]:
         """For each message in a summary: the first summary that took it in, and the one in the context."""

@@ -1,13 +1,15 @@
 """The transcript: what the person sees. It is read backwards from the head, so a page costs a page."""
 
+from itertools import chain
 from zlib import crc32
 
 from turnlog import values
-from turnlog.events import CallHeader, CompactionHeader, Manifest, Record, RewindHeader, WorkHeader
+from turnlog.events import CallHeader, CompactionHeader, Manifest, Record, Span, WorkHeader
 from turnlog.projections.branches import begins_turn, with_reused
 from turnlog.projections.records import InFlight
-from turnlog.projections.source import BLOCK, Source, backwards, forwards
+from turnlog.projections.source import BLOCK, Source, backwards, forwards, pick, singly
 from turnlog.projections.turns import TurnFold, only_instructions
+from turnlog.projections.versions import Rewinds, last_branch
 from turnlog.projections.views import Cursor, Transcript, TranscriptTurn
 
 
@@ -34,28 +36,58 @@ def read_transcript(
     if end < at and turns and only_instructions(turns[-1]):
         turns.pop()  # the next page has it, as part of its first turn
     page = turns[-limit:] if limit else turns
+    rewinds = Rewinds(source)
     for turn in page:
-        turn.alternatives = alternatives(source, at, manifest, fold, turn)
+        turn.alternatives = alternatives(source, at, manifest, fold, turn, rewinds)
     return Transcript(page, str(Cursor(at, seen)), page[0].id if len(turns) > len(page) else None)
 
 
 def alternatives(
-    source: Source, at: int, manifest: Manifest, fold: TurnFold, turn: TranscriptTurn
+    source: Source,
+    at: int,
+    manifest: Manifest,
+    fold: TurnFold,
+    turn: TranscriptTurn,
+    rewinds: Rewinds | None = None,
 ) -> list[TranscriptTurn]:
+    """A turn's other versions. The `end` of each is where its branch was last left."""
     switched = [other for position, other in manifest.siblings if position == turn.position]
     versions = sorted({*fold.abandoned.get(turn.position, ()), *switched} - {turn.position})
-    return [turn_at(source, position, at) for position in versions]
+    if not versions:
+        return []
+    until = at if _may_have_switched(source, manifest, {turn.position, *versions}) else turn.position
+    since = (rewinds or Rewinds(source)).between(versions[0], until)
+    found: dict[int, TranscriptTurn] = {}
+    for position in versions:
+        unbroken = (position, next((rewind - 1 for rewind, _ in since if rewind > position), until))
+        version = _first_turn(source, [unbroken])
+        branch = last_branch(since, (position, version.end), until)
+        if branch != [unbroken]:
+            version = _first_turn(source, branch)
+        version.end = branch[-1][1]
+        # A version of the reply alone is left out where it is part of the live turn, or of another version.
+        if version.end < until:
+            found.setdefault(version.end, version)
+    return list(found.values())
 
 
-def turn_at(source: Source, position: int, at: int) -> TranscriptTurn:
-    """The turn that begins at a position, on whichever branch."""
+def _may_have_switched(source: Source, manifest: Manifest, versions: set[int]) -> bool:
+    """Whether an older version may have been live since the newest began. An import keeps no note of that."""
+    if any(position in versions for position, _ in manifest.siblings):
+        return True
+    return any(getattr(record.header, "ref", None) for record in pick(source, singly([min(versions)])))
+
+
+def _first_turn(source: Source, branch: list[Span]) -> TranscriptTurn:
+    """The turn that begins a stretch of a branch."""
+    position = branch[0][0]
     records: list[Record] = []
-    for record in forwards(source, position, at, 32):
+    for record in chain.from_iterable(forwards(source, first, last, 32) for first, last in branch):
         header = record.header
         if records and begins_turn(header) and not isinstance(header, CompactionHeader):
             break
         records.append(record)
-        if isinstance(header, RewindHeader) or (isinstance(header, WorkHeader) and header.start == position):
+        if isinstance(header, WorkHeader) and header.start == position:
             break
     fold = TurnFold()
     for record in with_reused(source, records):

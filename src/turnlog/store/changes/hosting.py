@@ -37,8 +37,9 @@ def pop(batch: Batch) -> Message | None:
         return None
     last = batch.state.messages[-1]
     earlier = (record.header for record in backwards(batch.log, batch.log.head.position, 8))
-    newest = next(h for h in earlier if type(h) is MessageHeader or isinstance(h, CompactionHeader))
-    if newest.seq == last.position and not newest.turn:
+    newest = next((h for h in earlier if type(h) is MessageHeader or isinstance(h, CompactionHeader)), None)
+    # There may be none: a regenerated turn's request is stored on another branch.
+    if newest and newest.seq == last.position and not newest.turn:
         editing.rewind(batch, last.position - 1)
     else:
         editing.exclude(batch, last.header.id, None)

@@ -1,0 +1,152 @@
+"""Versions of a turn: which ones a rewind links, and where the branch of each was last left."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from turnlog.events import CompactionHeader, Header, Manifest, MessageHeader, Record, RewindHeader, Span
+from turnlog.projections.branches import begins_turn
+from turnlog.projections.source import Source, backwards, forwards
+
+
+@runtime_checkable
+class Indexed(Source, Protocol):
+    """A log that finds its manifests without reading the events between them."""
+
+    def manifest(self, at: int) -> tuple[Record | None, Manifest]:
+        """The last manifest at or before `at`, and its event."""
+
+
+class Links(NamedTuple):
+    """What a rewind records, so that the transcript can lead back to the branch that it leaves."""
+
+    abandoned: tuple[int, ...]  # as in `RewindHeader`
+    siblings: set[tuple[int, int]]  # as in `Manifest`
+
+
+def links(source: Indexed, head: int, to: int) -> Links:
+    """The links of a rewind from `head` to `to`."""
+    leaving, entering, shared = _diverge(source, head, to)
+    # An import lists only the siblings on its live branch, so those of the entered branch are added.
+    known = {*source.manifest(head)[1].siblings, *source.manifest(to)[1].siblings}
+    ours, theirs = _first_said(leaving), _first_said(entering)
+    if ours and theirs and not (begins_turn(ours) and begins_turn(theirs)):
+        # The branches part within a turn, as where an imported reply was regenerated.
+        turn = theirs.seq if begins_turn(theirs) else _turn_around(source, shared) or theirs.seq
+        return Links((), {*known, (turn, ours.seq), (turn, theirs.seq)})
+    left, entered = _first_versions(leaving), _first_versions(entering)
+    if later := sorted(other for turn, other in known if turn in left[-1:]):
+        left = (*later, *_live_replies(leaving), *left)
+    if entered:
+        return Links((), {*known, *((entered[-1], other) for other in left)})
+    return Links(left, known)
+
+
+def _diverge(source: Source, left: int, entered: int) -> tuple[list[Header], list[Header], int]:
+    """The events that each of two branches has to itself, oldest first, and the last position they share."""
+    walks = [backwards(source, left, 64), backwards(source, entered, 8)]
+    heads = [next(walk, None) for walk in walks]
+    own: tuple[list[Header], list[Header]] = ([], [])
+    while True:
+        positions = [head.header.seq if head else 0 for head in heads]
+        side = int(positions[1] > positions[0])
+        head = heads[side]
+        if head is None or positions[0] == positions[1]:
+            return own[0][::-1], own[1][::-1], positions[0]
+        own[side].append(head.header)
+        heads[side] = next(walks[side], None)
+
+
+def _opens(header: Header) -> bool:
+    return begins_turn(header) and not isinstance(header, CompactionHeader)
+
+
+def _continues(header: Header) -> bool:
+    """Whether this is a reply or a result that was appended or imported, outside any explicit turn."""
+    return type(header) is MessageHeader and not header.turn and header.role in ("assistant", "tool")
+
+
+def _first_said(headers: Iterable[Header]) -> Header | None:
+    return next((header for header in headers if _opens(header) or _continues(header)), None)
+
+
+def _first_versions(headers: Iterable[Header]) -> tuple[int, ...]:
+    """The versions of a branch's first turn, as that branch knows them. Its own comes last."""
+    versions: tuple[int, ...] = ()
+    for header in headers:
+        if isinstance(header, RewindHeader):
+            versions += header.abandoned
+        elif _opens(header):
+            return (*versions, header.seq)
+    return versions
+
+
+def _live_replies(headers: list[Header]) -> list[int]:
+    """Where a branch's first turn goes on after a rewind within it. Each is a version of the reply."""
+    replies, turns, rewound = [], 0, False
+    for header in headers:
+        turns += _opens(header)
+        if turns == 1 and rewound and _continues(header):
+            replies.append(header.seq)
+        rewound = isinstance(header, RewindHeader)
+    return replies
+
+
+def _turn_around(source: Source, position: int) -> int:
+    """Where the turn begins that holds this position; 0 if only instructions come before it."""
+    first = 0
+    for record in backwards(source, position, 8):
+        if begins_turn(record.header):
+            return record.header.seq if _opens(record.header) else first
+        if _continues(record.header):
+            first = record.header.seq
+    return first
+
+
+class Rewinds:
+    """The rewinds of a log. Where it has an index, only manifests are read, and the turns share them."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._manifests: dict[int, tuple[int, int | None]] = {}  # the last one's position, and its `to`
+
+    def between(self, first: int, last: int) -> list[tuple[int, int]]:
+        """The position and the target of each rewind in this range, oldest first."""
+        if not isinstance(self._source, Indexed):
+            headers = (record.header for record in forwards(self._source, first + 1, last))
+            return [(header.seq, header.to) for header in headers if isinstance(header, RewindHeader)]
+        found = []
+        while last > first:
+            if last not in self._manifests:
+                record = self._source.manifest(last)[0]
+                header = record.header if record else RewindHeader()
+                self._manifests[last] = header.seq, header.to if isinstance(header, RewindHeader) else None
+            position, to = self._manifests[last]
+            if position > first and to is not None:
+                found.append((position, to))
+            last = position - 1
+        return found[::-1]
+
+
+def last_branch(rewinds: list[tuple[int, int]], version: Span, until: int) -> list[Span]:
+    """The branch that last held a version, from the version's first event to where it was left, or `until`.
+
+    `version` is the turn as it was first written. Taking it apart from its end, as `pop` does, is no choice
+    of a branch.
+    """
+    first, last = version
+    # Rewinds cut the log into runs. A run holds the version if the run that it goes on from does.
+    runs = [(first, 0), *(rewind for rewind in rewinds if rewind[0] > first)]
+    starts = [start for start, _ in runs]
+    ends = [*(start - 1 for start in starts[1:]), until]
+    holds, chosen = [True], 0
+    for index, (start, to) in enumerate(runs[1:], 1):
+        holds.append(to >= first and holds[bisect_right(starts, to) - 1])
+        if holds[index] and not (to < last and start == ends[index] < until):
+            chosen = index
+    spans, end = [], ends[chosen]
+    while end:
+        start, to = runs[bisect_right(starts, end) - 1]
+        spans.append((start, end))
+        end = to
+    return spans[::-1]
