@@ -1,40 +1,33 @@
-"""Real removal: of a message and all that was made from it, or of whole conversations."""
+"""Real removal: of a message and all that was made from it, or of whole conversations.
 
-from bisect import bisect_left
-from collections.abc import Collection
+`projections.redaction` decides what a redaction erases. This module commits that, here and in forks.
+"""
+
+from collections.abc import Callable, Collection
 from datetime import datetime
 
-from msgspec import DecodeError, Struct
+from msgspec import Struct
 
 from turnlog import values
-from turnlog.errors import TurnlogError
-from turnlog.events import (
-    DerivedHeader,
-    Failure,
-    Header,
-    MessageHeader,
-    Record,
-    RedactHeader,
-    Span,
-    WorkHeader,
-)
+from turnlog.events import CallHeader, Details, Failure, Record, RedactHeader, Span, UpdateHeader, WorkHeader
 from turnlog.projections.records import microseconds
+from turnlog.projections.redaction.naming import named
+from turnlog.projections.redaction.reach import Reach, reach
+from turnlog.projections.redaction.traces import Traces
 from turnlog.projections.source import as_message
 from turnlog.storage.contract import Head
-from turnlog.store.changes import hosting
 from turnlog.store.changes.editing import surviving
 from turnlog.store.core.batch import Batch
 from turnlog.store.core.engine import Engine
 from turnlog.store.core.handle import Handle
 from turnlog.store.core.log import Log
-from turnlog.store.work.lifecycle import settle
+from turnlog.store.work.lifecycle import cut_call, settle
 
 _STALE = Failure("COMPACTION_STALE", "a message was redacted while it ran")
-_SHORTEST_QUOTE = 8  # shorter text turns up by chance, so it counts only as a whole string
 
 
 class Erased(Struct, frozen=True):
-    """An event whose body was removed."""
+    """An event whose body was removed, or running work that was cancelled for its text to go."""
 
     conversation: str
     id: str
@@ -44,51 +37,100 @@ class Erased(Struct, frozen=True):
 
 def redact(chat: Handle, ids: Collection[str]) -> list[Erased]:
     """Blocks. Running it again finishes one that was cut short."""
-    chat.engine.check_writable()
-    log = chat.log()
-    named = [log.find(id).header for id in ids]
-    # A shortened form is erased with its original, which would otherwise return to the context in full.
-    named += [log.record(h.original).header for h in named if isinstance(h, DerivedHeader) and h.original]
-    # An imported message may be stored more than once, each time with the same `ref`.
-    ids = {id for header in named for id in (header.id, getattr(header, "ref", None)) if id}
-    erased = erase_copies(chat.engine, chat.id, ids)
-    backend, done = chat.engine.backend, {chat.id}
-    # Listed after each round: a fork that is not yet listed will look for this itself (`forking.catch_up`).
-    while forks := [
-        head for head, _ in backend.heads(family=log.head.family or chat.id) if head.id not in done
-    ]:
-        lines = [
-            (o.ancestors, head.id) for head in forks if (o := Log(backend, head).record(1).header.origin)
-        ]
-        for ancestors, fork_id in sorted(lines, key=lambda line: len(line[0])):
-            if chat.id in ancestors:
-                erased += erase_copies(chat.engine, fork_id, {*ids, *(event.id for event in erased)})
-        done.update(head.id for head in forks)
-    backend.scrub()
+
+    def decide(batch: Batch) -> tuple[Log, Reach, list[Erased]]:
+        log = batch.log
+        found = reach(log, log.records(), *named(log, log.records(), ids))
+        return log, found, _apply(chat.engine, batch, found)
+
+    log, found, erased = chat.write_apart(decide)
+    erased += erase_in_forks(chat.engine, log, found.ids, found.traces)
+    chat.engine.backend.scrub()
     return erased
 
 
-def erase_copies(engine: Engine, conversation: str, ids: Collection[str]) -> list[Erased]:
-    """Erase, in one conversation, the events with these ids, their copies and all that was made from them."""
+def erase_in_forks(engine: Engine, parent: Log, ids: Collection[str], traces: Traces) -> list[Erased]:
+    """Erase the copies of these events in the forks and rebuilds that have the conversation's owner."""
+    origin = parent.record(1).header.origin
+    assert origin is not None
+    line = (*origin.ancestors, parent.head.id)
+    ids, done, erased = set(ids), {parent.head.id}, []
+    known: set[str] = set()  # the ids of the events of the parent, and of the forks so far
+    # Listed after each round: a fork that is not yet listed will look for this itself (`forking.catch_up`).
+    while heads := [head for head, _ in engine.backend.heads(family=line[0]) if head.id not in done]:
+        done.update(head.id for head in heads)
+        forks = [Log(engine.backend, head) for head in heads if head.owner == parent.head.owner]
+        lines = [(o.ancestors, fork) for fork in forks if (o := fork.record(1).header.origin)]
+        for ancestors, fork in sorted(lines, key=lambda pair: len(pair[0])):
+            if ancestors[: len(line)] != line:
+                continue
+            known = known or {record.header.id for record in parent.records()}
+            # The id of an erased conversation can be used again, so only a shared event proves descent.
+            if any(r.header.id in known or getattr(r.header, "ref", None) in known for r in fork.records()):
+                known.update(record.header.id for record in fork.records())
+                reached, lost = erase_copies(engine, fork.head, ids, traces)
+                ids |= reached
+                erased += lost
+    return erased
 
-    def decide(batch: Batch) -> list[Erased]:
-        doomed = _tainted(batch.log, {*ids, *hosting.early_copies(batch.log, ids)})
-        if not doomed:
-            return []
-        for work in list(batch.state.work.values()):
-            if work.kind == "compaction":  # its live summary may quote what is being erased
-                settle(batch, work, "error", _STALE)
-        batch.erased = [header.seq for header in doomed]
+
+def erase_copies(
+    engine: Engine, head: Head, ids: Collection[str], traces: Traces
+) -> tuple[set[str], list[Erased]]:
+    """Carry a redaction into one conversation. Gives the ids that it reached there, and what it erased."""
+
+    def decide(batch: Batch) -> tuple[set[str], list[Erased]]:
+        if batch.log.head.key != head.key:  # it has been erased meanwhile
+            return set(), []
+        found = reach(batch.log, batch.log.records(), ids, traces)
+        return found.ids, _apply(engine, batch, found)
+
+    return engine.write_apart(head.id, None, decide)
+
+
+def _apply(engine: Engine, batch: Batch, found: Reach) -> list[Erased]:
+    head = batch.log.head
+    stopped = _stop(batch, found)
+    if stopped:
+        batch.on_commit.append(_stopping(engine, head.id, batch.settled))
+    if found.details not in (None, Details()):
+        # It has the time of the last change, so the conversation keeps its age and its place in the list.
+        batch.add(UpdateHeader(time=head.updated), values.encode(found.details))
+    if found.erased:
+        batch.erased = [header.seq for header in found.erased]
         after = _Erasing(batch.log, set(batch.erased))
         messages = [
             as_message(message.header, b"") if message.position in after.erased else message
             for message in batch.state.messages
         ]
-        messages = surviving(after, batch.log.head.position, messages, batch.state.manifest.excluded)
+        messages = surviving(after, head.position, messages, batch.state.manifest.excluded)
         batch.add_manifest(RedactHeader(erased=tuple(batch.erased)), messages)
-        return [Erased(conversation, header.id, header.kind, header.seq) for header in doomed]
+    return [Erased(head.id, header.id, header.kind, header.seq) for header in (*found.erased, *stopped)]
 
-    return engine.write_apart(conversation, None, decide)
+
+def _stop(batch: Batch, found: Reach) -> list[WorkHeader]:
+    """End the running work that would store the text later, and keep nothing that it has streamed."""
+    reached = [work for work in batch.state.work.values() if work.seq in found.positions]
+    for work in reversed(reached):  # a call ends before the turn that it runs in
+        if isinstance(work, CallHeader):
+            cut_call(batch, work, "cancelled", None, [])
+        else:
+            settle(batch, work, "cancelled", None)
+    for work in list(batch.state.work.values()):
+        if found.erased and work.kind == "compaction":  # its live summary may quote what is being erased
+            settle(batch, work, "error", _STALE)
+    return reached
+
+
+def _stopping(engine: Engine, conversation: str, settled: Collection[int]) -> Callable[[], None]:
+    """Tells the owners in this process at once. Those in others find out when they next write."""
+
+    def stop() -> None:
+        for work in engine.keeper.of(conversation):
+            if work.position in settled:
+                work.stop()
+
+    return stop
 
 
 class _Erasing:
@@ -99,55 +141,6 @@ class _Erasing:
 
     def read(self, *spans: Span) -> list[Record]:
         return [Record(r.header) if r.header.seq in self.erased else r for r in self._log.read(*spans)]
-
-
-def _tainted(log: Log, ids: Collection[str]) -> list[Header]:
-    """The events that still have a body and must lose it. Sources lie earlier, so one pass finds them all."""
-    kinds = [""]  # by position
-    gone: dict[str, list[int]] = {}  # positions, by kind
-    makers: set[int] = set()  # calls and tool runs whose message is gone
-    quotes: set[bytes] = set()  # an edited request may quote a message that has left the context
-    doomed = []
-
-    def covers(first: int, last: int) -> bool:
-        positions = gone.get(kinds[first], ())
-        index = bisect_left(positions, first)
-        return index < len(positions) and positions[index] <= last
-
-    for record in log.records():
-        header = record.header
-        kinds.append(header.kind)
-        if isinstance(header, RedactHeader):  # what is made of these from here on is made of placeholders
-            already = set(header.erased)
-            gone = {kind: [p for p in positions if p not in already] for kind, positions in gone.items()}
-        if (
-            header.id in ids
-            or getattr(header, "ref", None) in ids
-            or (isinstance(header, WorkHeader) and header.start in makers)
-            or any(covers(*span) for span in header.sources)
-            or (getattr(header, "edited", False) and any(quote in record.body for quote in quotes))
-        ):
-            gone.setdefault(header.kind, []).append(header.seq)
-            if isinstance(header, MessageHeader) and header.work:
-                makers.add(header.work)
-            if record.body:
-                doomed.append(header)
-                quotes.update(_quotes(header, record.body) if type(header) is MessageHeader else ())
-    return doomed
-
-
-def _quotes(header: MessageHeader, body: bytes) -> list[bytes]:
-    """What a body holds if it has copied this message, or one of its texts."""
-    try:
-        message = as_message(header, body)
-        parts = message.parts
-    except (TurnlogError, DecodeError):  # a damaged message must still be erasable
-        return []
-    texts = [part.text for part in parts if part.text and part.kind != "tool_call"]
-    spelt = [
-        values.encode(text)[1:-1] if len(text) >= _SHORTEST_QUOTE else values.encode(text) for text in texts
-    ]
-    return [message.wire, *spelt]
 
 
 def erase(engine: Engine, conversation: str | None, owner: str | None, before: datetime | None) -> list[str]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from turnlog import values
 from turnlog.errors import TurnlogError
 from turnlog.events import ForkHeader, Origin, RedactHeader
+from turnlog.projections.redaction.traces import Traces
 from turnlog.store.audit.verifying import checked_rows
 from turnlog.store.changes.editing import surviving
 from turnlog.store.changes.erasure import erase_copies
@@ -62,7 +63,9 @@ def fork(chat: Handle, new_id: str, at: int | None) -> None:
 def catch_up(chat: Handle, parent: Log, copy_id: str) -> None:
     """Apply the redactions that ran while a copy was being made, and so could not find it."""
     now = chat.log()
+    if now.head.key != parent.head.key:
+        return
     redactions = [r.header for r in now.records(parent.head.position) if isinstance(r.header, RedactHeader)]
     if ids := {now.record(position).header.id for header in redactions for position in header.erased}:
-        erase_copies(chat.engine, copy_id, ids)
+        erase_copies(chat.engine, chat.engine.log(copy_id, None).head, ids, Traces())
         chat.engine.backend.scrub()

@@ -1,29 +1,21 @@
 """For a host that runs its own loop, such as an agent framework: operations that need no turn of ours."""
 
-from collections.abc import Collection
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from turnlog import formats
-from turnlog.errors import TurnlogError
 from turnlog.events import (
     CallHeader,
     CompactionHeader,
-    DerivedHeader,
-    FieldsHeader,
     MessageHeader,
     Receipt,
-    Record,
 )
 from turnlog.formats.base import origins
-from turnlog.messages import Flag, Message, Part, shared_bodies
+from turnlog.messages import Flag, Message, shared_bodies
 from turnlog.projections import receipts
-from turnlog.projections.source import as_message, backwards
+from turnlog.projections.source import backwards
 from turnlog.store.changes import editing
 from turnlog.store.core.batch import Batch
 from turnlog.store.core.handle import Handle
-from turnlog.store.core.log import Log
 from turnlog.store.work import compacting, recording, tools
 from turnlog.store.work.base import Owner
 from turnlog.store.work.lifecycle import final, recover
@@ -87,35 +79,6 @@ def _stale(made: recording.Draft) -> tuple[Receipt, receipts.Listing] | None:
     if not gone or all(body in bodies for body in sent):
         return None
     return recording.redacted(made, gone)
-
-
-def early_copies(log: Log, ids: Collection[str]) -> set[str]:
-    """The items of frameworks' receipts that say what these messages do.
-
-    A framework may send a message before it stores it, and the copy could then not name its source.
-    """
-    targets: set[tuple[Part, ...]] = set()
-    copies: list[Record] = []
-    waiting: list[Record] = []  # a receipt's new rows come just before its call
-    for record in log.records():
-        header = record.header
-        if isinstance(header, DerivedHeader | FieldsHeader):
-            waiting.append(record)
-            continue
-        if isinstance(header, CallHeader) and header.receipt and header.receipt.framework:
-            copies += waiting
-        elif header.id in ids:
-            targets.add(_parts(record))
-        waiting = []
-    targets.discard(())
-    return {copy.header.id for copy in copies if _parts(copy) in targets}
-
-
-def _parts(record: Record) -> tuple[Part, ...]:
-    with suppress(TurnlogError):  # an item of a request need not be a message
-        if isinstance(record.header, MessageHeader) and record.body:
-            return as_message(record.header, record.body).parts
-    return ()
 
 
 async def compact_if_due(chat: Handle) -> bool:

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from turnlog.errors import TurnlogError
 from turnlog.events import Header, RedactHeader, WorkHeader
+from turnlog.projections.redaction.traces import Traces
 from turnlog.projections.source import pick, singly
 from turnlog.storage.contract import Commit, Head, Row
 from turnlog.store.changes.editing import surviving
-from turnlog.store.changes.erasure import erase_copies
+from turnlog.store.changes.erasure import erase_in_forks
 from turnlog.store.core.batch import Batch, advanced
 from turnlog.store.core.engine import Engine
 from turnlog.store.core.log import Log
@@ -85,15 +86,10 @@ class Grafter:
 
     def _redact_forks(self, log: Log, positions: set[int]) -> None:
         """Erase what this store's own forks still hold of the events at these positions."""
-        forks = self._backend.heads(family=log.head.family or log.head.id) if log.head.key else []
-        ids = {record.header.id for record in pick(log, singly(positions))} if forks else set()
-        for fork in (Log(self._backend, head) for head, _ in forks):
-            origin = fork.record(1).header.origin
-            if origin and log.head.id in origin.ancestors:
-                names = ((r.header.id, getattr(r.header, "ref", None)) for r in fork.records() if r.body)
-                if held := {name for pair in names for name in pair if name in ids}:
-                    erase_copies(self._engine, fork.head.id, held)
-                    self._must_scrub = True
+        if log.head.key and self._backend.heads(family=log.head.family or log.head.id, limit=1):
+            ids = {record.header.id for record in pick(log, singly(positions))}
+            if erase_in_forks(self._engine, log, ids, Traces()):
+                self._must_scrub = True
 
     def _hand_over(self) -> None:
         if stretch := self._open:

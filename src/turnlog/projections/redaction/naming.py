@@ -1,0 +1,214 @@
+"""The events that an id stands for. It may be any id that the API shows."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from turnlog import formats
+from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.events import (
+    AmendHeader,
+    CallHeader,
+    CompactionHeader,
+    DerivedHeader,
+    Details,
+    FieldsHeader,
+    Header,
+    MessageHeader,
+    Record,
+    RewindHeader,
+    ToolHeader,
+    TurnHeader,
+    UpdateHeader,
+    WorkHeader,
+    position_of,
+)
+from turnlog.messages import Part
+from turnlog.projections.branches import begins_turn
+from turnlog.projections.redaction.traces import Traces, details_of, parts_of, strings, value_of
+from turnlog.projections.source import Source
+
+_PART = re.compile(r"(.+)\.(?:text|thinking)?(\d{1,9})")  # a message's or a call's id, and an index
+_SLOT = re.compile(r"(.+)#(\d{1,9})")  # one of several calls of a tool, where the provider gave no ids
+
+
+def named(source: Source, events: Iterable[Record], given: Iterable[str]) -> tuple[set[str], Traces]:
+    """The ids of the events that hold these things' text, and what they say that is not a message.
+
+    `events` is the whole log, in order.
+    """
+    names = _Names(source, events)
+    found = {header.seq: header for id in given for header in names.events_of(id)}
+    traces = Traces()
+    for header in list(found.values()):
+        if isinstance(header, UpdateHeader) and (record := names.record(header)).body:
+            traces.add_update(details_of(record), names.details_before(header))
+        elif isinstance(header, CallHeader) and (outcome := names.outcome(header)):
+            traces.add_texts(strings(outcome.get("reply")))
+            # An exception that leaves a call's block is stored again as it leaves the turn's.
+            for end in names.ends(header.turn) if "error" in outcome else ():
+                if "error" in names.outcome(end):
+                    found[end.seq] = end
+    # An imported or queued message may be stored more than once, and a `ref` ties the copies together.
+    ids = {id for header in found.values() for id in (header.id, getattr(header, "ref", None)) if id}
+    return ids, traces
+
+
+class _Names:
+    def __init__(self, source: Source, events: Iterable[Record]) -> None:
+        self._source = source
+        self._headers: list[Header] = []
+        self._messages: list[MessageHeader] = []
+        self._inside: dict[int, list[Header]] = {}  # of work: its end, its messages and the work within it
+        self._rows: dict[int, list[Header]] = {}  # of a call or a compaction: the derived rows that it stored
+        turns, rows = [0], []  # by position: the turn that the transcript is in
+        for record in events:
+            self._headers.append(header := record.header)
+            if isinstance(header, RewindHeader):
+                turns.append(turns[header.to])
+            else:
+                turns.append(header.seq if begins_turn(header) else turns[-1])
+            if isinstance(header, DerivedHeader | FieldsHeader):
+                rows.append(header)
+                continue
+            if rows:
+                work = header.call if isinstance(header, AmendHeader) else getattr(header, "start", 0)
+                self._rows.setdefault(work or header.seq, []).extend(rows)
+                rows = []
+            owners = {header.turn, *(getattr(header, name, 0) for name in ("start", "work", "parent"))}
+            if isinstance(header, MessageHeader):
+                self._messages.append(header)
+                owners.add(header.turn or (turns[-1] if header.kind == "message" else 0))
+            for owner in owners - {0}:
+                self._inside.setdefault(owner, []).append(header)
+
+    def events_of(self, id: str) -> list[Header]:
+        if header := self._event(id):
+            return self._whole(header)
+        if isinstance(id, str):
+            if (part := _PART.fullmatch(id)) and (header := self._event(part[1])):
+                return self._whole(header) + self._shown_with(header, int(part[2]))
+            if found := self._tool_call(id, 0):
+                return found
+            if (slot := _SLOT.fullmatch(id)) and (found := self._tool_call(slot[1], int(slot[2]))):
+                return found
+        raise TurnlogError(
+            "NOT_FOUND",
+            f"the conversation has nothing with the id {shown(id)}; "
+            "take an id from its transcript, calls or events",
+        )
+
+    def record(self, header: Header) -> Record:
+        return self._source.read((header.seq, header.seq))[0]
+
+    def outcome(self, header: Header) -> dict[str, object]:
+        value = value_of(self.record(header)) if header.digest else None
+        return value if isinstance(value, dict) else {}
+
+    def ends(self, work: int) -> list[Header]:
+        return [header for header in self._inside.get(work, ()) if getattr(header, "start", 0) == work]
+
+    def details_before(self, update: Header) -> Details:
+        earlier = (self.record(h) for h in reversed(self._headers[: update.seq - 1]) if h.kind == "update")
+        return next((details_of(record) for record in earlier if record.body), Details())
+
+    def _event(self, id: str) -> Header | None:
+        position = position_of(id)
+        header = self._headers[position - 1] if 0 < position <= len(self._headers) else None
+        return header if header and header.id == id else None
+
+    def _whole(self, header: Header) -> list[Header]:
+        """An event, with the others that hold its text."""
+        if isinstance(header, DerivedHeader) and header.original:
+            # The original of a shortened message would otherwise return to the context in full.
+            return [header, self._headers[header.original - 1]]
+        if isinstance(header, DerivedHeader):  # a summary is also in its compaction, and in a model's reply
+            maker = next(self._headers[at - 1] for at, rows in self._rows.items() if header in rows)
+            return self._whole(maker) if isinstance(maker, CompactionHeader) else [header]
+        if isinstance(header, CallHeader) and header.parent:
+            return self._whole(self._headers[header.parent - 1])
+        return self._work(header) if isinstance(header, WorkHeader) else [header]
+
+    def _work(self, work: Header) -> list[Header]:
+        found = [work]
+        if isinstance(work, TurnHeader):
+            found += [self._headers[position - 1] for position in work.reuses]
+        for header in self._inside.get(work.seq, ()):
+            found += self._work(header) if isinstance(header, WorkHeader) and not header.start else [header]
+        rows = self._rows.get(work.seq, [])
+        if isinstance(work, CompactionHeader):
+            return found + [row for row in rows if not getattr(row, "original", 0)]
+        return found + [row for row in rows if getattr(row, "edited", False) and self._is_own(row, work)]
+
+    def _is_own(self, row: Header, call: Header) -> bool:
+        """Whether no request of another turn lists a row that the caller wrote into this one."""
+        for header in self._headers[call.seq :]:
+            receipt = getattr(header, "receipt", None)
+            if receipt and not (call.turn and header.turn == call.turn):
+                spans = [span for span in receipt.spans if self._headers[span[0] - 1].kind == row.kind]
+                listed = row.seq in receipt.fields or any(first <= row.seq <= last for first, last in spans)
+                if getattr(header, "call", 0) != call.seq and (listed or receipt.base == call.seq):
+                    return False
+        return True
+
+    def _shown_with(self, header: Header, index: int) -> list[Header]:
+        """The transcript shows a tool call and its result as one part."""
+        if not (isinstance(header, MessageHeader) and header.calls):
+            return []
+        record = self.record(header)
+        parts = parts_of(record)
+        if index >= len(parts) or parts[index].kind != "tool_call":
+            return []
+        twins = [at for at, p in enumerate(parts) if p.kind == "tool_call" and p.key == parts[index].key]
+        results = self._results(header, parts[index], twins.index(index) + 1 if len(twins) > 1 else 0)
+        if record.erased and any(self.record(result).body for result in results):
+            raise TurnlogError(
+                "REDACTED",
+                f"message {header.id} is erased, so its parts are numbered anew; "
+                "give the part's `result_id` to erase a tool's result",
+            )
+        return results
+
+    def _tool_call(self, key: str, slot: int) -> list[Header]:
+        """The message that holds a tool call's arguments, and the runs and results that answer it."""
+        callers = [header for header in self._messages if key in header.calls]
+        if len({header.ref or header.id for header in callers}) > 1:
+            raise InvalidOptions(
+                f"{len(callers)} messages call a tool under the id {shown(key)}; "
+                "give the `id` of one's part in the transcript"
+            )
+        found: list[Header] = [*callers]
+        for caller in callers:
+            calls = [p for p in parts_of(self.record(caller)) if p.kind == "tool_call" and p.key == key]
+            found += self._results(caller, calls[0] if calls else Part("tool_call", id=key), slot)
+        return found or [header for header in self._messages if key in header.results]
+
+    def _results(self, caller: MessageHeader, call: Part, slot: int) -> list[Header]:
+        """What answers a call, on any branch. An id that is used again belongs to the nearest call."""
+        found: list[Header] = []
+        waiting = {caller.seq}  # the positions after which the call is the last one with its id
+        for header in self._headers[caller.seq :]:
+            before = header.to if isinstance(header, RewindHeader) else header.seq - 1
+            is_message = isinstance(header, MessageHeader) and not isinstance(header, DerivedHeader)
+            if before not in waiting or (is_message and self._asks_again(header, caller, call)):
+                continue
+            waiting.add(header.seq)
+            if getattr(header, "slot", 0) in (0, slot) or not slot:
+                is_run = isinstance(header, ToolHeader) and header.call_id == call.key
+                if is_run or (is_message and self._answers(header, call)):
+                    found.append(header)
+        return found
+
+    @staticmethod
+    def _asks_again(header: Header, caller: MessageHeader, call: Part) -> bool:
+        same_reply = caller.work and getattr(header, "work", 0) == caller.work
+        return call.key in getattr(header, "calls", ()) and not same_reply
+
+    def _answers(self, header: Header, call: Part) -> bool:
+        """Where only one of a call and its result has an id, they are paired by the tool's name."""
+        results: Sequence[str] = getattr(header, "results", ())
+        if call.key in results:
+            return True
+        if not results or not (call.id is None or call.name in results):
+            return False
+        parts = [part for part in parts_of(self.record(header)) if part.kind == "tool_result"]
+        return any(formats.answered([call], part) is not None for part in parts)
