@@ -96,7 +96,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
-        import_module("turnlog.formats")  # which teaches `Message` to read a body
         for module, names in _NAMES.items():
             if name in names:
                 return globals().setdefault(name, getattr(import_module(f"turnlog.{module}"), name))

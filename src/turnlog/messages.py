@@ -1,13 +1,13 @@
 """Messages as the provider spells them, and the neutral view that is derived from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
-from turnlog import values
+from turnlog import format_table, values
 from turnlog.errors import TurnlogError, shown
 from turnlog.events import MessageHeader, Role, Stamp
 from turnlog.values import Json
@@ -50,6 +50,17 @@ class Part(Struct, frozen=True, omit_defaults=True):
         return arguments
 
 
+class _Reader(Protocol):
+    """All that a message needs of its format."""
+
+    def parse(self, value: object) -> "Message": ...
+
+    def read(self, body: Json) -> tuple[Role, tuple[Part, ...], int]: ...
+
+
+_reader: Callable[[str], _Reader] = format_table.load
+
+
 class Message(Struct, frozen=True, eq=False, gc=False):
     """An immutable message. Make one with `user`, `assistant`, `system` or `of`."""
 
@@ -60,10 +71,6 @@ class Message(Struct, frozen=True, eq=False, gc=False):
     _value: Any = None
     _parts: tuple[Part, ...] | None = None
 
-    # `turnlog.formats` supplies these, so that this module knows no provider.
-    _parse: ClassVar[Callable[[object, str], "Message"]]
-    _read_parts: ClassVar[Callable[["Message"], tuple[Part, ...]]]
-
     @staticmethod
     def of(
         body: object,
@@ -73,7 +80,7 @@ class Message(Struct, frozen=True, eq=False, gc=False):
         metadata: Mapping[str, Any] | None = None,
     ) -> "Message":
         """A message from a provider's dict or SDK object. `metadata` is stored and never sent."""
-        message = Message._parse(body, format)
+        message = body if isinstance(body, Message) else _reader(format).parse(body)
         extra = values.freeze(metadata, "the metadata")[0] if metadata else None
         if extra and not extra.startswith(b"{"):
             raise TurnlogError("INVALID_MESSAGE", f"the metadata is {shown(metadata)}, and must be a dict")
@@ -139,7 +146,8 @@ class Message(Struct, frozen=True, eq=False, gc=False):
     def parts(self) -> tuple[Part, ...]:
         parts = self._parts
         if parts is None:
-            force_setattr(self, "_parts", parts := Message._read_parts(self))
+            parts = _reader(self.format).read(body_of(self))[1]
+            force_setattr(self, "_parts", parts)
         return parts
 
     @property
@@ -178,6 +186,12 @@ def fresh_bodies(messages: Sequence[Message]) -> list[Json]:
     except (msgspec.DecodeError, UnicodeDecodeError):
         pass
     return bodies if len(bodies) == len(wires) else [message.body for message in messages]  # names the damage
+
+
+def body_of(message: Message) -> Json:
+    """The decoded body, which the message keeps: do not change it."""
+    body: Json = message._value or shared_bodies((message,))[0]
+    return body
 
 
 def shared_bodies(messages: Sequence[Message]) -> list[Json]:

@@ -28,6 +28,7 @@ def command(target: str, ids: tuple[str, ...], owner: str | None, as_json: bool)
         return
     usage = total.usage
     cached = f"{usage.cached_tokens / usage.input_tokens:.0%} cached" if usage.input_tokens else None
+    setbacks = {"fell back": total.fallback_compactions, "more failed": total.failed_compactions}
     rows = [
         ("Conversations", len(found), None),
         ("Events", total.events, None),
@@ -35,11 +36,7 @@ def command(target: str, ids: tuple[str, ...], owner: str | None, as_json: bool)
         ("Messages", total.messages, None),
         ("Model calls", total.calls, _of_which(failed=total.failed_calls, cancelled=total.cancelled_calls)),
         ("Tool calls", total.tool_calls, _of_which(failed=total.failed_tools)),
-        (
-            "Compactions",
-            total.compactions,
-            total.failed_compactions and f"{total.failed_compactions:,} more failed",
-        ),
+        ("Compactions", total.compactions, _of_which(**setbacks)),
         ("Redactions", total.redactions, None),
         ("Input tokens", usage.input_tokens, cached),
         ("Output tokens", usage.output_tokens, None),

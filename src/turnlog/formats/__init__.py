@@ -1,17 +1,14 @@
 """Provider formats: one module each, and the repair and translation that they share. There is no I/O."""
 
+from turnlog.format_table import NAMES
 from turnlog.formats.base import Assembler, Format, Rendering, Repair, Reply
 from turnlog.formats.edits import compose, map_results, placeholder, tool_result, without_part
 from turnlog.formats.failures import is_overflow
 from turnlog.formats.pairing import exchanges, pair
-from turnlog.formats.registry import NAMES, get, parse, read_parts, read_request, recognise
+from turnlog.formats.registry import get, parse, read_request, recognise
 from turnlog.formats.rendering import Renderer
 from turnlog.formats.translation import convert
 from turnlog.formats.waiting import Waiting, answered
-from turnlog.messages import Message
-
-Message._parse = parse
-Message._read_parts = read_parts
 
 __all__ = [
     "NAMES",

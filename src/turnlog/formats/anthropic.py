@@ -6,27 +6,18 @@ from typing import Any
 from turnlog.events import Role
 from turnlog.formats import anthropic_rules as rules
 from turnlog.formats import blocks
-from turnlog.formats.base import Assembler, Format, Note, Rendering, Reply, Scene
+from turnlog.formats.base import Note, Rendering, Scene
 from turnlog.formats.blocks import field, invalid, objects, optional
-from turnlog.formats.registry import body_of
+from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.replies.anthropic import AnthropicAssembler, read_reply
-from turnlog.messages import Flag, Message, Part
+from turnlog.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference")
-_OWN_BLOCKS = (
-    "tool_use",
-    "tool_result",
-    "image",
-    "document",
-    "server_tool_use",
-    "compaction",
-    *rules.THINKING,
-)
 _ROLE_RULE = "user, assistant or system (for another provider's message, pass its `format`)"
 
 
-class Anthropic(Format):
+class Anthropic(ProviderFormat):
     name = "anthropic"
     history_field = "messages"
     spreads_steps = True
@@ -123,19 +114,6 @@ class Anthropic(Format):
         system = request.get("system")
         return ([{"role": "system", "content": system}] if system else []) + list(request["messages"])
 
-    def recognises(self, body: Json) -> bool:
-        content = body.get("content")
-        return type(content) is list and any(
-            type(block) is dict and (block.get("type") in _OWN_BLOCKS or "citations" in block)
-            for block in content
-        )
-
-    def reply(self, response: Json) -> Reply:
-        return read_reply(response)
-
-    def assembler(self) -> Assembler:
-        return AnthropicAssembler()
-
     def keeps_prefix(self, earlier: Json, later: Json) -> bool:
         return rules.keeps_prefix(earlier, later)
 
@@ -206,4 +184,4 @@ def _result_block(id: str, content: object, error: bool) -> Json:
     return block | {"is_error": True} if error else block
 
 
-FORMAT = Anthropic()
+FORMAT = Anthropic(read_reply, AnthropicAssembler)

@@ -6,8 +6,11 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from turnlog.events import Delta, Failure, Role, Usage
-from turnlog.messages import Message, Part
+from turnlog import tokens, values
+from turnlog.events import Delta, Failure, MessageHeader, Role, Usage
+from turnlog.formats.blocks import invalid
+from turnlog.formats.shapes import Vouched
+from turnlog.messages import Flag, Message, Part
 from turnlog.values import Json
 
 Note = Callable[[str, str], None]  # lists a repair of the message in hand: its kind and its detail
@@ -96,6 +99,35 @@ class Format(ABC):
 
     # Messages
 
+    def parse(self, value: object, *, checked: bool = True) -> Message:
+        """An unstored message from a dict or an SDK object."""
+        wire, body = values.freeze(value)
+        if type(body) is not dict:
+            raise invalid("a message", body, "an object with a role and content")
+        if checked and type(value) is not Vouched:
+            self.check(body)
+        role, parts, flags = self.read(body)
+        calls: tuple[str, ...] = ()
+        results: tuple[str, ...] = ()
+        if len(parts) != 1 or parts[0].kind != "text":
+            calls = tuple([part.key for part in parts if part.kind == "tool_call"])
+            results = tuple([part.key for part in parts if part.kind == "tool_result"])
+            if len(calls) > 1 and self.max_id_length and len(set(calls)) < len(calls):
+                flags |= Flag.IRREGULAR
+        size = tokens.estimate_parts(parts)
+        header = MessageHeader(
+            role=role, format=self.name, tokens=size, calls=calls, results=results, flags=flags
+        )
+        return Message(header, wire, None, (), body, parts)
+
+    def check(self, body: Json) -> None:
+        """Raises INVALID_MESSAGE for a message or a response in another format's shape."""
+        return None
+
+    def check_output(self, output: Any) -> None:
+        """Raises INVALID_MESSAGE for a tool's output that is another format's content blocks."""
+        return None
+
     @abstractmethod
     def read(self, body: Json) -> tuple[Role, tuple[Part, ...], int]:
         """A body's role, parts and `Flag` bits. Raises INVALID_MESSAGE for what is not a message."""
@@ -155,10 +187,6 @@ class Format(ABC):
     def history(self, request: Json) -> list[Any]:
         """A request's messages, led by its system prompt where that is a field of its own."""
         return list(request[self.history_field])
-
-    def recognises(self, body: Json) -> bool:
-        """Whether only this format spells a message so."""
-        return False
 
     @abstractmethod
     def reply(self, response: Json) -> Reply:

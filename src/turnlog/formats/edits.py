@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from turnlog import tokens, values
 from turnlog.errors import InvalidOptions
 from turnlog.events import MessageHeader, Role
-from turnlog.formats.registry import body_of, get, parse, revise
-from turnlog.messages import Flag, Message, Part
+from turnlog.formats.registry import get, parse, revise
+from turnlog.messages import Flag, Message, Part, body_of
 
 REDACTED = "[redacted]"
 
@@ -20,7 +20,9 @@ def compose(role: Role, parts: Sequence[Part], format: str) -> list[Message]:
 def tool_result(call: Part, output: object, *, error: bool = False, format: str) -> Message:
     """The answer to a call. `output` is text, any JSON value, or a list of the format's content blocks."""
     output = values.whole(output) if type(output) is str else values.freeze(output, "the tool's output")[1]
-    return parse(get(format).result(call, output, error), format)
+    spelling = get(format)
+    spelling.check_output(output)
+    return spelling.parse(spelling.result(call, output, error), checked=False)
 
 
 def placeholder(header: MessageHeader) -> Message:

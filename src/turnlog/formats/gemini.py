@@ -5,14 +5,15 @@ from typing import Any
 
 from turnlog.events import Role
 from turnlog.formats import blocks, gemini_parts
-from turnlog.formats.base import Assembler, Format, Note, Rendering, Reply, Scene
+from turnlog.formats.base import Note, Rendering, Scene
 from turnlog.formats.blocks import invalid, objects
 from turnlog.formats.gemini_parts import either, key_in
 from turnlog.formats.matching import call_order, calls_of
-from turnlog.formats.registry import body_of, derive
+from turnlog.formats.provider import ProviderFormat
+from turnlog.formats.registry import derive
 from turnlog.formats.replies.gemini import GeminiAssembler, read_reply
 from turnlog.formats.translation import system_as_user
-from turnlog.messages import Flag, Message, Part
+from turnlog.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _ROLES: dict[str, Role] = {
@@ -28,7 +29,7 @@ _FOREIGN_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 _OPENING = "[The conversation continues.]"
 
 
-class Gemini(Format):
+class Gemini(ProviderFormat):
     name = "gemini"
     history_field = "contents"
     system_fields = (_SYSTEM, "system_instruction", "system")
@@ -150,15 +151,6 @@ class Gemini(Format):
         system = either(request, _SYSTEM)
         return ([{_SYSTEM: _as_content(system)}] if system else []) + list(request["contents"])
 
-    def recognises(self, body: Json) -> bool:
-        return "parts" in body and "content" not in body and "kind" not in body
-
-    def reply(self, response: Json) -> Reply:
-        return read_reply(response)
-
-    def assembler(self) -> Assembler:
-        return GeminiAssembler()
-
     def is_partial(self, request: Json) -> bool:
         return bool(either(request, "cachedContent"))
 
@@ -194,4 +186,4 @@ def _has_odd_arguments(part: Json) -> bool:
     return type(call) is dict and not isinstance(call.get("args"), dict | None)
 
 
-FORMAT = Gemini()
+FORMAT = Gemini(read_reply, GeminiAssembler)

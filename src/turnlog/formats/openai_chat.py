@@ -5,8 +5,9 @@ from typing import Any
 
 from turnlog.events import DEFAULT_FORMAT, Role
 from turnlog.formats import blocks
-from turnlog.formats.base import Assembler, Format, Note, Rendering, Reply
+from turnlog.formats.base import Note, Rendering
 from turnlog.formats.blocks import field, invalid, objects, optional
+from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.replies.openai_chat import ChatAssembler, read_reply
 from turnlog.messages import Flag, Part
 from turnlog.values import Json
@@ -26,7 +27,7 @@ _ROLE_RULE = "system, developer, user, assistant or tool (for another provider's
 Place = tuple[str, int | None]  # the field of a body that a part comes from, and its index in that field
 
 
-class OpenAIChat(Format):
+class OpenAIChat(ProviderFormat):
     name = DEFAULT_FORMAT
     history_field = "messages"
     max_id_length = 40
@@ -133,23 +134,6 @@ class OpenAIChat(Format):
             request["messages"] = [{"role": "system", "content": blocks.prompt_text(system)}]
         return request
 
-    def recognises(self, body: Json) -> bool:
-        kinds = ("image_url", "input_audio", "file")
-        content = body.get("content")
-        media = type(content) is list and any(type(b) is dict and b.get("type") in kinds for b in content)
-        return (
-            media
-            or "tool_calls" in body
-            or "reasoning_content" in body
-            or body.get("role") in ("tool", "function")
-        )
-
-    def reply(self, response: Json) -> Reply:
-        return read_reply(response)
-
-    def assembler(self) -> Assembler:
-        return ChatAssembler()
-
 
 def _assistant(body: Json) -> list[tuple[Place, Part]]:
     placed: list[tuple[Place, Part]] = []
@@ -251,4 +235,4 @@ def _tool(call: Part, content: object) -> Json:
     return {"role": "tool", "tool_call_id": call.key, "content": content}
 
 
-FORMAT = OpenAIChat()
+FORMAT = OpenAIChat(read_reply, ChatAssembler)

@@ -5,12 +5,13 @@ from typing import Any
 
 from turnlog.events import Role
 from turnlog.formats import blocks
-from turnlog.formats.base import Assembler, Format, Note, Rendering, Reply, Scene, origins
+from turnlog.formats.base import Note, Rendering, Scene, origins
 from turnlog.formats.blocks import field, invalid, objects, optional
-from turnlog.formats.registry import body_of, revise
+from turnlog.formats.provider import ProviderFormat
+from turnlog.formats.registry import revise
 from turnlog.formats.replies.openai_responses import ResponsesAssembler, read_reply
 from turnlog.formats.responses_tools import INPUT_BLOCKS, is_call, is_result, read_call, write_result
-from turnlog.messages import Flag, Message, Part
+from turnlog.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _ROLES: dict[str, Role] = {
@@ -22,7 +23,7 @@ _ROLES: dict[str, Role] = {
 _STREAMS = ("stdout", "stderr")  # of a shell call's output
 
 
-class OpenAIResponses(Format):
+class OpenAIResponses(ProviderFormat):
     name = "openai-responses"
     history_field = "input"
     system_fields = ("instructions", "system")
@@ -146,20 +147,6 @@ class OpenAIResponses(Format):
         instructions = request.get("instructions")
         return ([] if instructions is None else [{"instructions": instructions}]) + list(request["input"])
 
-    def recognises(self, body: Json) -> bool:
-        content = body.get("content")
-        kinds = (
-            [block.get("type") for block in content if type(block) is dict] if type(content) is list else []
-        )
-        typed = "type" in body and (body["type"] != "message" or "role" not in body)
-        return typed or any(kind in (*INPUT_BLOCKS, "output_text") for kind in kinds)
-
-    def reply(self, response: Json) -> Reply:
-        return read_reply(response)
-
-    def assembler(self) -> Assembler:
-        return ResponsesAssembler()
-
     def is_partial(self, request: Json) -> bool:
         return bool(request.get("previous_response_id") or request.get("conversation"))
 
@@ -251,4 +238,4 @@ def _unlinked(message: Message) -> Json:
     return {key: value for key, value in body.items() if key != "id"}
 
 
-FORMAT = OpenAIResponses()
+FORMAT = OpenAIResponses(read_reply, ResponsesAssembler)

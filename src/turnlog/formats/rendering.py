@@ -12,9 +12,9 @@ from turnlog.formats.blocks import is_legal_id
 from turnlog.formats.edits import select
 from turnlog.formats.matching import Step, call_order, calls_of, renamed
 from turnlog.formats.pairing import Pairer, exchange_end
-from turnlog.formats.registry import body_of, derive, get, revise
+from turnlog.formats.registry import derive, get, revise
 from turnlog.formats.translation import portable
-from turnlog.messages import Flag, Message, Part
+from turnlog.messages import Flag, Message, Part, body_of
 
 CONTINUE = "[Your reply was cut off. Continue from where it stopped.]"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import chain
 
 from turnlog.formats.base import Scene
-from turnlog.formats.registry import body_of, revise
-from turnlog.messages import Flag, Message
+from turnlog.formats.registry import revise
+from turnlog.messages import Flag, Message, body_of
 from turnlog.values import Json
 
 _CALLS = ("server_tool_use", "mcp_tool_use")

@@ -10,8 +10,8 @@ from turnlog.errors import TurnlogError
 from turnlog.events import Role
 from turnlog.formats.base import Format, Note, Scene
 from turnlog.formats.blocks import NO_OUTPUT, base64_of
-from turnlog.formats.registry import body_of, derive, get, parse
-from turnlog.messages import Flag, Message, Part
+from turnlog.formats.registry import derive, get
+from turnlog.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _AROUND_ARGUMENTS = 5  # the most levels of a body that hold a call's arguments
@@ -115,7 +115,8 @@ def convert(message: Message, format: str) -> list[Message]:
         return [message]
     target = get(format)
     parts = portable(message, target, lambda kind, detail: None)
-    converted = [parse(body, format) for body in target.write(message.role, parts)] if parts else []
+    bodies = target.write(message.role, parts) if parts else []
+    converted = [target.parse(body, checked=False) for body in bodies]
     sources = (message,) if message.header.seq else message.sources
     return [
         replace(new.derived_from(*sources, stamp=message.stamp), wire_metadata=message.wire_metadata)

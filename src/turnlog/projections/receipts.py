@@ -10,6 +10,7 @@ from msgspec import Struct
 from turnlog import values
 from turnlog.errors import TurnlogError
 from turnlog.events import (
+    AmendHeader,
     CallHeader,
     Failure,
     Header,
@@ -55,6 +56,8 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
         header = record.header
         if header.kind == "turn":
             turns[header.seq] = header.id
+        elif isinstance(header, AmendHeader):
+            calls[header.call].partial = header.receipt.partial
         if not isinstance(header, CallHeader):
             continue
         if header.start:

@@ -11,10 +11,12 @@ from turnlog.events import (
     Header,
     MessageHeader,
     RedactHeader,
+    Spans,
     ToolHeader,
     Usage,
 )
 from turnlog.projections.branches import begins_turn
+from turnlog.projections.usage import Meter
 
 
 class Stats(Struct):
@@ -30,6 +32,7 @@ class Stats(Struct):
     failed_tools: int = 0
     compactions: int = 0  # that were applied
     failed_compactions: int = 0
+    fallback_compactions: int = 0  # of those applied: the summariser failed, so messages were dropped
     redactions: int = 0
     usage: Usage = Usage()  # as providers reported it
     peak_tokens: int = 0  # the largest request: as reported, or else as estimated
@@ -43,28 +46,33 @@ class Stats(Struct):
 def count(headers: Iterable[Header]) -> Stats:
     stats = Stats()
     estimates: dict[int, int] = {}  # of the calls that are running
+    meter = Meter()
+    owed: Spans = ()  # the messages that have been dropped for want of a summary
     for header in _each_once(headers, stats):
+        spent = meter.add(header)
+        stats.calls += spent.calls
+        stats.usage += spent.usage
         stats.turns += begins_turn(header) and not isinstance(header, CompactionHeader)
         if type(header) is MessageHeader:
             stats.messages += 1
             stats.tool_calls += len(header.calls)
-            if header.usage:
-                stats.calls += 1
-                _spend(stats, header.usage, 0)
+            stats.peak_tokens = max(stats.peak_tokens, spent.usage.input_tokens)
         elif isinstance(header, CallHeader):
             if not header.start:
-                stats.calls += 1
                 estimates[header.seq] = header.system_tokens + header.tool_tokens + header.message_tokens
             if header.status != "running":
                 stats.failed_calls += header.status == "error"
                 stats.cancelled_calls += header.status == "cancelled"
                 estimate = estimates.pop(header.start or header.seq, 0)
-                if header.purpose != "summary":  # its compaction has the sum
-                    _spend(stats, header.usage or Usage(), estimate)
+                if header.purpose != "summary":
+                    stats.peak_tokens = max(stats.peak_tokens, spent.usage.input_tokens or estimate)
         elif isinstance(header, CompactionHeader):
             stats.compactions += header.status == "complete"
             stats.failed_compactions += header.status == "error"
-            stats.usage += header.usage or Usage()
+            if header.manifest and header.model_calls:
+                stats.fallback_compactions += header.manifest.dropped not in ((), owed)
+        if manifest := getattr(header, "manifest", None):
+            owed = manifest.dropped
         stats.failed_tools += isinstance(header, ToolHeader) and header.status == "error"
         stats.redactions += isinstance(header, RedactHeader)
     return stats
@@ -80,8 +88,3 @@ def _each_once(headers: Iterable[Header], stats: Stats) -> Iterator[Header]:
         else:
             yield header
     yield from imported.values()
-
-
-def _spend(stats: Stats, usage: Usage, estimate: int) -> None:
-    stats.usage += usage
-    stats.peak_tokens = max(stats.peak_tokens, usage.input_tokens or estimate)

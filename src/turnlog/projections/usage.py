@@ -1,6 +1,9 @@
-"""The estimated size of a request."""
+"""Usage: the estimated size of a request, and what the events of a log have spent."""
 
 from msgspec import Struct
+from msgspec.structs import astuple
+
+from turnlog.events import CallHeader, CompactionHeader, Header, MessageHeader, Usage
 
 
 class ContextUsage(Struct, frozen=True):
@@ -13,3 +16,40 @@ class ContextUsage(Struct, frozen=True):
     @property
     def total(self) -> int:
         return self.system + self.tools + self.messages
+
+
+class Spent(Struct, frozen=True):
+    """Model calls, and the tokens that providers reported."""
+
+    calls: int = 0
+    usage: Usage = Usage()
+
+
+_NOTHING = Spent()
+
+
+class Meter:
+    """What each event adds to a total. Give it the events in order."""
+
+    def __init__(self) -> None:
+        self._attempts: dict[int, Spent] = {}  # what the summariser's calls have added, for each compaction
+        self._parents: dict[int, int] = {}  # the compaction of each summariser's call that is running
+
+    def add(self, header: Header) -> Spent:
+        if type(header) is MessageHeader:  # only an imported reply has usage of its own
+            return Spent(1, header.usage) if header.usage else _NOTHING
+        if isinstance(header, CallHeader):
+            spent = Spent(int(not header.start), header.usage or Usage())
+            if attempt := header.parent or self._parents.pop(header.start, 0):
+                before = self._attempts.get(attempt, _NOTHING)
+                self._attempts[attempt] = Spent(before.calls + spent.calls, before.usage + spent.usage)
+                if header.status == "running":
+                    self._parents[header.seq] = attempt
+            return spent
+        if isinstance(header, CompactionHeader) and header.status != "running":
+            # Its totals include the calls that were recorded. The rest are those that the compactor reported.
+            known = self._attempts.pop(header.start, _NOTHING)
+            pairs = zip(astuple(header.usage or Usage()), astuple(known.usage), strict=True)
+            rest = Usage(*[max(0, total - counted) for total, counted in pairs])
+            return Spent(max(0, header.model_calls - known.calls), rest)
+        return _NOTHING

@@ -7,6 +7,7 @@ from turnlog.events import Delta, Failure, Usage
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, invalid, is_cut, objects, optional
 from turnlog.formats.failures import failure
+from turnlog.formats.shapes import Vouched
 from turnlog.values import Json
 
 # The fields that a reader sees grow, each with its block's index and kind. Tool calls come after them.
@@ -32,7 +33,7 @@ def read_reply(response: Json) -> Reply:
     usage = _usage(response.get("usage"))
     if error := _failure(choices[0]):
         return Reply([], usage, error=error)
-    return Reply([message], usage, optional(choices[0], "finish_reason"))
+    return Reply([Vouched(message)], usage, optional(choices[0], "finish_reason"))
 
 
 def _failure(choice: Json) -> Failure | None:
@@ -125,7 +126,7 @@ class ChatAssembler(Assembler):
             message["content"] = [*self._other_blocks, *said]
         if self._calls:
             message["tool_calls"] = [{"id": "", "type": "function"} | _joined(call) for call in self._calls]
-        return Reply([message], self._usage, self._stop_reason)
+        return Reply([Vouched(message)], self._usage, self._stop_reason)
 
 
 def _begins_another(fragment: Json, call: Json) -> bool:

@@ -7,6 +7,7 @@ from turnlog.events import Delta, Usage
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, objects, optional
 from turnlog.formats.failures import failure
+from turnlog.formats.shapes import Vouched
 from turnlog.values import Json
 
 _SHOWN: dict[object, Literal["text", "thinking", "tool"]] = {
@@ -34,7 +35,8 @@ def read_reply(response: Json) -> Reply:
     items = objects(response.get("output"), "the `output` of a response")
     if status in ("queued", "in_progress"):  # a background job, whose items are not final
         return Reply([], usage, status)
-    return Reply(items, usage, optional(inner(response, "incomplete_details"), "reason") or status)
+    reason = optional(inner(response, "incomplete_details"), "reason") or status
+    return Reply([Vouched(item) for item in items], usage, reason)
 
 
 class ResponsesAssembler(Assembler):
