@@ -52,6 +52,7 @@ _GEMINI_FILES = frozenset({"inlineData", "inline_data", "fileData", "file_data"}
 _GEMINI_PARTS = _GEMINI_FILES | {"functionCall", "function_call", "functionResponse", "function_response"}
 _GEMINI_REPLIES = ("candidates", "usageMetadata", "usage_metadata", "promptFeedback", "prompt_feedback")
 _ITEMS = ("_call", "_output", "reasoning", "compaction", "item_reference")  # how an item's type ends
+_MCP_ITEMS = ("mcp_list_tools", "mcp_approval_request", "mcp_approval_response")
 
 # How the type of an event begins. Chat Completions has types only in its SDK's `stream` helper.
 _EVENTS = (
@@ -159,7 +160,7 @@ def _message_signs(body: Json) -> Iterator[Sign]:
         elif kind == "additional_tools":  # the one item with a role that is no message
             yield _RESPONSES, f"it is an {kind!r} item"
     elif type(kind) is str:
-        if kind.endswith(_ITEMS):
+        if kind.endswith(_ITEMS) or kind in _MCP_ITEMS:
             yield _RESPONSES, f"it is a {kind[:60]!r} item"
         elif sign := _block_sign(body):  # a bare block would pass for an unknown item
             yield sign

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from turnlog import formats
 from turnlog.events import (
+    BaseHeader,
     CallHeader,
     CompactionHeader,
     Delta,
@@ -20,13 +21,13 @@ from turnlog.events import (
     Status,
     ToolHeader,
     TurnHeader,
-    Usage,
     WorkHeader,
 )
 from turnlog.messages import Part
 from turnlog.projections.branches import begins_turn
 from turnlog.projections.records import InFlight, blocks, moment, outcome_of
 from turnlog.projections.source import as_message
+from turnlog.projections.usage import NOTHING, Meter
 from turnlog.projections.views import TranscriptPart, TranscriptTurn
 
 INTERRUPTED = Failure("INTERRUPTED", "the worker stopped before it finished")
@@ -46,6 +47,7 @@ class TurnFold:
         self._replying = False  # the last message was the model's
         self._versions: tuple[int, ...] = ()
         self._early = 0  # calls that a host recorded before the message that they answer
+        self._meter = Meter()
 
     def add(self, record: Record) -> None:
         header = record.header
@@ -122,11 +124,15 @@ class TurnFold:
         self.turns.append(turn)
         return turn
 
+    def _charge(self, turn: TranscriptTurn, header: BaseHeader) -> None:
+        spent = self._meter.add(header)
+        if spent is not NOTHING:
+            turn.model_calls += spent.calls
+            turn.usage += spent.usage
+
     def _message(self, header: MessageHeader, record: Record, turn: TranscriptTurn) -> None:
         turn.model_calls, self._early = turn.model_calls + self._early, 0
-        if header.usage:
-            turn.usage += header.usage
-            turn.model_calls += 1
+        self._charge(turn, header)
         if header.role == "assistant" and not self._replying:
             self._calls = []
         self._replying = header.role == "assistant"
@@ -177,11 +183,10 @@ class TurnFold:
             turn.parts.append(part)
         elif isinstance(header, ToolHeader):
             part = self._waiting(header.call_id, header.slot)
-        elif isinstance(header, CallHeader):
-            turn.model_calls += 1
         if header.seq == turn.position:
             turn.status, turn.ended = "running", None
         if header.status == "running":
+            self._charge(turn, header)
             self.open[header.seq] = (header, turn, part)
         else:
             self._end(header, record, turn, part)
@@ -191,13 +196,13 @@ class TurnFold:
     ) -> None:
         outcome = outcome_of(record)
         turn.end = header.seq
+        self._charge(turn, header)
         if part:
             part.status, part.error = header.status, outcome.error
         if part and isinstance(header, CompactionHeader):
             part.text, part.redacted = outcome.summary or "", record.erased
             part.progress = 1.0 if header.status == "complete" else None
         if isinstance(header, CallHeader):
-            turn.usage += header.usage or Usage()
             if unsent := _streamed(header, outcome.unsent, header.status):
                 _add_unsent(turn, header, unsent)
             for view in turn.parts if outcome.error else ():

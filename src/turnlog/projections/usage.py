@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from turnlog.events import CallHeader, CompactionHeader, Header, MessageHeader, Usage
+from turnlog.events import BaseHeader, CallHeader, CompactionHeader, MessageHeader, Usage
 
 
 class ContextUsage(Struct, frozen=True):
@@ -25,7 +25,7 @@ class Spent(Struct, frozen=True):
     usage: Usage = Usage()
 
 
-_NOTHING = Spent()
+NOTHING = Spent()
 
 
 class Meter:
@@ -35,21 +35,21 @@ class Meter:
         self._attempts: dict[int, Spent] = {}  # what the summariser's calls have added, for each compaction
         self._parents: dict[int, int] = {}  # the compaction of each summariser's call that is running
 
-    def add(self, header: Header) -> Spent:
+    def add(self, header: BaseHeader) -> Spent:
         if type(header) is MessageHeader:  # only an imported reply has usage of its own
-            return Spent(1, header.usage) if header.usage else _NOTHING
+            return Spent(1, header.usage) if header.usage else NOTHING
         if isinstance(header, CallHeader):
             spent = Spent(int(not header.start), header.usage or Usage())
             if attempt := header.parent or self._parents.pop(header.start, 0):
-                before = self._attempts.get(attempt, _NOTHING)
+                before = self._attempts.get(attempt, NOTHING)
                 self._attempts[attempt] = Spent(before.calls + spent.calls, before.usage + spent.usage)
                 if header.status == "running":
                     self._parents[header.seq] = attempt
             return spent
         if isinstance(header, CompactionHeader) and header.status != "running":
             # Its totals include the calls that were recorded. The rest are those that the compactor reported.
-            known = self._attempts.pop(header.start, _NOTHING)
+            known = self._attempts.pop(header.start, NOTHING)
             pairs = zip(astuple(header.usage or Usage()), astuple(known.usage), strict=True)
             rest = Usage(*[max(0, total - counted) for total, counted in pairs])
             return Spent(max(0, header.model_calls - known.calls), rest)
-        return _NOTHING
+        return NOTHING
