@@ -1,6 +1,7 @@
 """JSON values on their way in: what is accepted, its limits, and the bytes that are stored."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -13,8 +14,10 @@ Json = dict[str, Any]
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
+MAX_VALUES = 4_000_000  # keys too: an empty list is three bytes of JSON, and twenty times that in memory
 MAX_DIGITS = 4299  # with a sign, the longest whole number that Python reads back
 _TOO_LARGE = 10**MAX_DIGITS
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 # Fields that SDK helpers add to what the provider sent. A provider refuses them in a request.
 _SDK_ONLY = {"parsed", "parsed_arguments", "parsed_output", "snapshot", "sdk_http_response"}
@@ -29,6 +32,7 @@ def freeze(value: object, what: str = "the message") -> tuple[bytes, Any]:
     """Return a value's compact JSON and a private copy of it, or refuse what JSON cannot hold."""
     try:
         data = encode(value)
+        check_count(data, what)
         private = decode(data) if len(data) <= MAX_BYTES else value
         # The encoder turns NaN into null, bytes into base64 and so on: only a round trip proves plain JSON.
         exact = private == value
@@ -37,6 +41,7 @@ def freeze(value: object, what: str = "the message") -> tuple[bytes, Any]:
     if not exact or (len(data) > 2 * MAX_DEPTH and _too_deep(private, MAX_DEPTH)):
         private = plain(value, what)
         data = encode(private)
+        check_count(data, what)
     if len(data) > MAX_BYTES:
         raise TurnlogError(
             "LIMIT_EXCEEDED",
@@ -44,6 +49,22 @@ def freeze(value: object, what: str = "the message") -> tuple[bytes, Any]:
             "store large files elsewhere and refer to them",
         )
     return data, private
+
+
+def check_count(data: bytes, what: str) -> None:
+    """Refuse JSON, or the start of it, that holds too many values. It builds none of them."""
+    if len(data) <= MAX_VALUES or _marks(data) <= MAX_VALUES:
+        return
+    if _marks(_STRING.sub(b"", data, MAX_VALUES + 1)) > MAX_VALUES:
+        raise TurnlogError(
+            "LIMIT_EXCEEDED",
+            f"{what} holds more than {MAX_VALUES:,} JSON values; split it, or give large data as text",
+        )
+
+
+def _marks(data: bytes) -> int:
+    """One of these comes before every value and key."""
+    return sum(map(data.count, b"[{,:"))
 
 
 def plain(value: object, what: str = "the message", depth: int = 0) -> Any:

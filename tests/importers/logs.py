@@ -92,6 +92,28 @@ SESSION = [
 ]
 
 
+def queue(operation, content=None, **fields):
+    fields |= {"content": content} if content else {}
+    return {"type": "queue-operation", "operation": operation, "sessionId": "s", **fields}
+
+
+QUEUED = [
+    user("u1", None, "Build"),
+    reply("a1", "u1", "m1", use("t1")),
+    queue("enqueue", "<task-notification>Done</task-notification>"),
+    queue("enqueue", "Purple"),
+    queue("popAll", "Purple"),
+    queue("enqueue", "Green"),
+    queue("remove"),
+    result("r1", "a1", "t1", "built"),
+    reply("a2", "r1", "m2", "Green it is."),
+    queue("enqueue", "Thanks"),
+    queue("dequeue"),
+    user("u2", "a2", "Thanks"),
+    reply("a3", "u2", "m3", "Welcome."),
+]
+
+
 # Codex
 
 
@@ -158,3 +180,67 @@ NODES = [
     node("u3", "a2", "user", "Shorter"),
     node("a4", "u3", "assistant", "Short joke"),
 ]
+
+
+# Claude.ai
+
+
+def spoke(uuid, parent, sender, *blocks, **fields):
+    content = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
+    stamp = {"uuid": uuid, "parent_message_uuid": parent, "created_at": "2026-01-02T03:04:05.000000Z"}
+    return stamp | {"sender": sender, "text": "", "content": content, **fields}
+
+
+CLAUDE_AI = {
+    "uuid": "c",
+    "name": "Weather",
+    "created_at": "2026-01-02T03:04:00Z",
+    "updated_at": "2026-01-02T03:05:00Z",
+    "chat_messages": [
+        spoke(
+            "u1",
+            "00000000-0000-4000-8000-000000000000",
+            "human",
+            "Rain?",
+            attachments=[{"file_name": "trip.txt", "extracted_content": "Oslo"}],
+            files=[{"file_name": "map.png"}],
+        ),
+        spoke("a1", "u1", "assistant", "No idea."),
+        spoke(
+            "a2",
+            "u1",
+            "assistant",
+            {"type": "thinking", "thinking": "Look it up."},
+            {"type": "tool_use", "id": None, "name": "web:search", "input": {"query": "Oslo"}},
+            {"type": "tool_result", "tool_use_id": None, "content": [{"type": "text", "text": "Wet"}]},
+            {"type": "token_budget"},
+            {"type": "text", "text": "Yes.", "citations": [{"url": "https://example.com"}]},
+        ),
+    ],
+}
+
+
+# Open WebUI
+
+
+def typed(id, parent, role, content, **fields):
+    stamp = {"id": id, "parentId": parent, "childrenIds": [], "timestamp": 1_700_000_005}
+    return stamp | {"role": role, "content": content, **fields}
+
+
+TYPED = [
+    typed("u", None, "user", "Hi", models=["m"]),
+    typed("a", "u", "assistant", "Hello", model="m", usage={"prompt_tokens": 7, "completion_tokens": 2}),
+    typed("b", "u", "assistant", "Hey", done=False),
+]
+OPEN_WEBUI = {
+    "id": "w",
+    "created_at": 1_700_000_000,
+    "updated_at": 1_700_000_009,
+    "chat": {
+        "title": "Greetings",
+        "params": {"system": "Be kind."},
+        "history": {"currentId": "a", "messages": {message["id"]: message for message in TYPED}},
+        "messages": TYPED[:2],
+    },
+}

@@ -48,6 +48,9 @@ def blocks(messages):
 def test_claude_code_loses_no_block_and_counts_usage_once(corpus):
     for name, chats in files(corpus, "claude-code"):
         messages = [r["message"] for r in shared_lines(name) if r["type"] in ("user", "assistant")]
+        if name.endswith("compact-auto-long.jsonl"):  # only its queue has two prompts that the model acted on
+            queued = [r["content"] for r in shared_lines(name) if r.get("operation") == "enqueue"]
+            messages += [{"role": "user", "content": text} for text in queued if not text.startswith("<")]
         stored = bodies(chats, ("message", "derived"))
         assert blocks(stored) == blocks(messages), name
         replies = {m["id"]: m["usage"]["output_tokens"] for m in messages if m["role"] == "assistant"}
@@ -71,11 +74,17 @@ def test_codex_loses_no_item(corpus):
         records = shared_lines(name)
         items = [r["payload"] for r in records if r.get("type") == "response_item"]
         items = items or [r for r in records if "type" in r]
-        items = [item for item in items if item["type"] != "ghost_snapshot"]
+        items = [
+            {name: value for name, value in item.items() if "metadata" not in name}  # Codex's own fields
+            for item in items
+            if item["type"] != "ghost_snapshot"
+        ]
         stored = [body for body in bodies(chats) if "instructions" not in body]
         changed = [(new, old) for new, old in zip(stored, items, strict=True) if new != old]
         if "redacted" in name:  # its ids, one output and one call's arguments are not as the API takes them
-            changed = [new for new, old in changed if new | {"id": old["id"]} != old]
+            changed = [(new, old) for new, old in changed if new | {"id": old["id"]} != old]
+            new, old = changed.pop([old["type"] for _, old in changed].index("agent_message"))
+            assert new == {"type": "message", "role": "user", "content": old["content"]}
         assert len(changed) == (2 if "redacted" in name else 0), name
         [chat] = chats
         compactions = sum(record.get("type") == "compacted" for record in records)

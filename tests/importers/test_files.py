@@ -135,10 +135,10 @@ def test_a_bad_file_is_named_and_leaves_no_store(tmp_path, capsys, data, code, w
     assert not (tmp_path / "new.db").exists()
 
 
-def run_capped(*args, **options):
-    """The command, in a process that may hold 400 MB."""
+def run_capped(*args, megabytes=400, **options):
+    """The command, in a process that may hold only so much memory."""
     code = (
-        "import resource, sys; resource.setrlimit(resource.RLIMIT_AS, (400 << 20,) * 2); "
+        f"import resource, sys; resource.setrlimit(resource.RLIMIT_AS, ({megabytes} << 20,) * 2); "
         "from turnlog.cli import main; sys.exit(main())"
     )
     return subprocess.run([sys.executable, "-c", code, *map(str, args)], capture_output=True, **options)

@@ -7,7 +7,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.formats.validity import assert_valid
-from tests.importers.logs import NODES, ROLLOUT, SESSION, imported, node, texts, tree, write
+from tests.importers.logs import (
+    CLAUDE_AI,
+    NODES,
+    OPEN_WEBUI,
+    QUEUED,
+    ROLLOUT,
+    SESSION,
+    imported,
+    node,
+    texts,
+    tree,
+    write,
+)
 from turnlog import Store, TurnlogError
 from turnlog.importers import import_files
 
@@ -21,7 +33,16 @@ PLAIN = [
     [{"role": "user", "parts": [{"text": "Hi"}]}],
 ]
 TOOLS = [node("c", "a4", "assistant", "q", recipient="web"), node("t", "c", "tool", "hit")]
-SAMPLES = st.sampled_from([SESSION, ROLLOUT, [[tree(*NODES, *TOOLS)]], PLAIN])
+FORK = [
+    ROLLOUT[0] | {"payload": {"id": "f", "history_base": {"thread_id": "log", "end_ordinal_exclusive": 2}}}
+]
+EXPORTS = [
+    [[tree(*NODES, *TOOLS)]],
+    [[CLAUDE_AI]],
+    [[OPEN_WEBUI]],
+    [[*OPEN_WEBUI["chat"]["history"]["messages"].values()]],
+]
+SAMPLES = st.sampled_from([SESSION, QUEUED, ROLLOUT, FORK + ROLLOUT[1:], PLAIN, *EXPORTS])
 JUNK = st.sampled_from(
     [
         None,
@@ -45,7 +66,7 @@ JUNK = st.sampled_from(
     ]
 )
 seeded = settings(
-    derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck), database=None
+    derandomize=True, deadline=None, max_examples=400, suppress_health_check=list(HealthCheck), database=None
 )
 
 
@@ -96,7 +117,9 @@ def test_changed_bytes(tmp_path, sample, random, new, gone):
 
 @seeded
 @given(
-    st.sampled_from([SESSION, ROLLOUT]).flatmap(lambda lines: st.lists(st.sampled_from(lines), max_size=25))
+    st.sampled_from([SESSION, QUEUED, ROLLOUT]).flatmap(
+        lambda lines: st.lists(st.sampled_from(lines), max_size=25)
+    )
 )
 def test_lines_in_any_order(tmp_path, records):
     check(write(tmp_path / "log.jsonl", records))

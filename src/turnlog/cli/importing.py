@@ -21,11 +21,11 @@ def command(
 ) -> None:
     """Store conversations from files, folders or exports.
 
-    It reads Claude Code logs, Codex rollouts, ChatGPT exports (the zip too), turnlog's own exports, and JSON
-    or JSON Lines of request bodies or lists of messages. A FILE of - is standard input.
+    It reads Claude Code logs, Codex rollouts, exports of ChatGPT, Claude.ai, Open WebUI and turnlog, and
+    JSON or JSON Lines of request bodies or lists of messages. A FILE of - is standard input.
 
-    Importing again adds only what is new. A log's damaged lines are reported, the rest is saved, and the exit
-    status is 1.
+    Importing again adds only what is new. What is damaged or not understood is reported, the rest is saved,
+    and the exit status is 1.
     """
     with (
         Import(paths, format=format) as found,

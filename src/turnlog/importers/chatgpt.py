@@ -6,16 +6,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
-from turnlog import Message, TurnlogError
-from turnlog.importers.reading import Damage, values
-from turnlog.importers.source import Found, Source, moment, usable_id
-from turnlog.store.moving.entries import Entry, ImportedBranch, ImportedDetails, ImportedMessage
+from turnlog import Message
+from turnlog.importers.reading import Damage
+from turnlog.importers.source import Found, Source, usable_id
+from turnlog.importers.trees import Tree, read_export
+from turnlog.store.moving.entries import ImportedMessage
 
 _KEPT = ("attachments", "citations", "content_references")  # of a message's metadata
 _TEXT_FIELDS = ("user_profile", "user_instructions", "title", "url", "text", "result", "content")
 _INSTRUCTIONS = ("user_editable_context", "model_editable_context")
+_THOUGHTS = ("thoughts", "reasoning_recap")
+_KNOWN = (
+    *(None, "text", "multimodal_text", "code", "execution_output", "system_error", "audio_transcription"),
+    *("tether_quote", "tether_browsing_display", "image_asset_pointer", "audio_asset_pointer"),
+    *_INSTRUCTIONS,
+    *_THOUGHTS,
+)
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -33,10 +41,8 @@ class _Said(Struct):
     metadata: dict[str, Any] | None = None
 
 
-class _Node(Struct, eq=False):
-    ref: str
-    said: _Said | None
-    children: list["_Node"] = field(default_factory=list)
+class _Node(Struct):
+    message: _Said | None = None
 
 
 def recognises(value: Any) -> bool:
@@ -44,105 +50,63 @@ def recognises(value: Any) -> bool:
 
 
 def read(source: Source) -> Iterator[Found]:
-    try:
-        for number, (value, line, _) in enumerate(values(source.file), 1):
-            if not (isinstance(value, dict) and isinstance(value.get("mapping"), dict)):
-                source.damaged(line, Damage(line, f"conversation {number} has no `mapping` of messages"))
-                continue
-            id = usable_id(value.get("conversation_id")) or usable_id(value.get("id"))
-            name = id or f"{source.stem}-{number}"
-            yield Found(name, list(_Tree(source, value, line, name).entries()), named=id is not None)
-    except Damage as damage:
-        source.damaged(damage.line, Damage(0, f"{damage}; nothing after it could be read", damage.code))
+    return read_export(source, _Conversation)
 
 
-class _Tree:
-    def __init__(self, source: Source, conversation: dict[str, Any], line: int, name: str) -> None:
-        self._source, self._conversation, self._line, self._name = source, conversation, line, name
-        mapping = {
-            key: node if isinstance(node, dict) else {} for key, node in conversation["mapping"].items()
-        }
-        nodes = {key: self._node(key, node.get("message")) for key, node in mapping.items()}
-        parents = {key: str(node.get("parent")) for key, node in mapping.items()}
-        self._live: set[_Node] = set()
-        key = str(conversation.get("current_node"))
-        self._current = nodes.get(key)
-        while key in nodes and nodes[key] not in self._live:
-            self._live.add(nodes[key])
-            key = parents[key]
-        self._root = _Node("", None)
-        self._unreached = set(nodes.values())
-        # The live branch is written last, so that no rewind is needed to get back to it.
-        for key, node in sorted(nodes.items(), key=lambda item: item[1] in self._live):
-            nodes.get(parents[key], self._root).children.append(node)
+class _Conversation(Tree):
+    layout = "chatgpt"
 
-    def _node(self, key: str, message: object) -> _Node:
-        node = _Node(usable_id(key) or "?", None)
-        try:
-            node.said = msgspec.convert(message, _Said | None)
-        except ValueError as error:
-            self._damaged(node, Damage(0, f"it has the wrong shape ({error})"))
-        return node
+    def load(self, value: Any) -> None:
+        if not (isinstance(value, dict) and isinstance(value.get("mapping"), dict)):
+            raise Damage(0, "has no `mapping` of messages")
+        self.id = usable_id(value.get("conversation_id")) or usable_id(value.get("id"))
+        self.title, self.current = value.get("title"), str(value.get("current_node"))
+        self.created, self.updated = value.get("create_time"), value.get("update_time")
+        self._said: dict[str, _Said] = {}
+        for key, node in value["mapping"].items():
+            self.parents[key] = str(node.get("parent")) if isinstance(node, dict) else None
+            try:
+                if said := msgspec.convert(node or {}, _Node).message:
+                    self._said[key] = said
+            except ValueError as error:
+                self.damaged(key, Damage(0, f"it has the wrong shape ({error})"))
 
-    def _damaged(self, node: _Node, error: TurnlogError) -> None:
-        cause = f"message {node.ref} of conversation {self._name}: {error}"
-        self._source.damaged(self._line, TurnlogError(error.code, cause))
-
-    def entries(self) -> Iterator[Entry]:
-        conversation = self._conversation
-        yield ImportedBranch(None, moment(conversation.get("create_time")))  # the first messages have no time
-        cursor = current = None
-        # Each node to come, with the entry that it follows and the call that is open there.
-        pending: list[tuple[_Node, str | None, str | None]] = [(self._root, None, None)]
-        while pending:
-            node, after, call = pending.pop()
-            run = [node]
-            while _is_result(node) and len(node.children) == 1 and _is_result(node.children[0]):
-                run.append(node := node.children[0])
-            self._unreached.difference_update(run)
-            for entry in self._messages(run, call):
-                if cursor != after:
-                    yield ImportedBranch(after)
-                yield entry
-                cursor = after = entry.ref
-                call = next(iter(entry.message.header.calls), None)
-            current = after if self._current in run else current
-            pending += [(child, after, call) for child in reversed(node.children)]
-        for node in sorted(self._unreached, key=lambda node: node.ref):
-            self._damaged(node, Damage(0, "its line of parents runs in a circle"))
-        if cursor is None:
-            self._source.skip("empty conversations")
-            return
-        title = conversation.get("title")
-        yield ImportedDetails(title if isinstance(title, str) else None, {"source": "chatgpt"})
-        yield ImportedBranch(current or cursor, moment(conversation.get("update_time")))
-
-    def _messages(self, run: list[_Node], call: str | None) -> list[ImportedMessage]:
-        node, said = run[0], run[0].said
-        if said is None:
+    def messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+        if key not in self._said:
             return []
-        try:
-            bodies = _bodies(node.ref, said, [_text(n.said.content) for n in run if n.said], call)
-            facts = said.metadata or {}
-            metadata = {name: facts[name] for name in _KEPT if facts.get(name)}
-            metadata |= {"model": facts["model_slug"]} if facts.get("model_slug") else {}
-            messages = [Message.of(body, metadata=metadata) for body in bodies]
-        except TurnlogError as error:
-            self._damaged(node, error)
-            return []
-        if not messages:
-            self._source.skip("empty messages")
+        run = self._take_run(key)
+        ref, said = usable_id(key) or "?", run[0]
+        call = next(iter(before.message.header.calls), None) if before else None
+        bodies = _bodies(ref, said, [_text(one.content) for one in run], call)
+        facts = said.metadata or {}
+        metadata = {name: facts[name] for name in _KEPT if facts.get(name)}
+        metadata |= {"model": facts["model_slug"]} if facts.get("model_slug") else {}
+        if unknown := [one.content for one in run if not _is_known(one.content)]:
+            metadata["content"] = unknown  # its text is a guess, so all of it is kept
+        if not bodies:
+            self.source.skip("empty messages")
         cut = said.status in ("in_progress", "finished_partial_completion")
-        refs = [f"{node.ref}.call", node.ref][2 - len(messages) :]
-        time = moment(said.create_time)
+        time = self.source.time(said.create_time)
         return [
-            ImportedMessage(ref, message, time, status="cancelled" if cut else "complete", growing=True)
-            for ref, message in zip(refs, messages, strict=True)
+            ImportedMessage(
+                name,
+                Message.of(body, metadata=metadata),
+                time,
+                status="cancelled" if cut else "complete",
+                growing=True,
+            )
+            for name, body in zip([f"{ref}.call", ref][2 - len(bodies) :], bodies, strict=True)
         ]
 
-
-def _is_result(node: _Node) -> bool:
-    return node.said is not None and node.said.author.role == "tool"
+    def _take_run(self, key: str) -> list[_Said]:
+        """A message and, where a tool answered in several, those that follow it."""
+        run = [self._said.pop(key)]
+        while run[0].author.role == "tool" and len(children := self.children.get(key, [])) == 1:
+            [key] = children
+            if key not in self._said or self._said[key].author.role != "tool":
+                break
+            run.append(self._said.pop(key))
+        return run
 
 
 def _bodies(ref: str, said: _Said, texts: list[str], call: str | None) -> list[dict[str, Any]]:
@@ -157,7 +121,7 @@ def _bodies(ref: str, said: _Said, texts: list[str], call: str | None) -> list[d
         return [_call(ref, said.recipient or "tool", text)]
     if not text:
         return []
-    if kind in ("thoughts", "reasoning_recap"):
+    if kind in _THOUGHTS:
         return [{"role": "assistant", "content": None, "reasoning_content": text}]
     return [{"role": "system" if kind in _INSTRUCTIONS else role, "content": text}]
 
@@ -176,6 +140,12 @@ def _call(ref: str, tool: str, text: str) -> dict[str, Any]:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
+def _is_known(content: dict[str, Any]) -> bool:
+    parts = content.get("parts")
+    pieces = [content, *(parts if isinstance(parts, list) else ())]
+    return all(piece.get("content_type") in _KNOWN for piece in pieces if isinstance(piece, dict))
+
+
 def _text(content: dict[str, Any]) -> str:
     pieces = content.get("parts", content.get("thoughts"))
     return "\n\n".join(filter(None, map(_piece, pieces if isinstance(pieces, list) else [content])))
@@ -184,7 +154,7 @@ def _text(content: dict[str, Any]) -> str:
 def _piece(piece: object) -> str:
     """Text, a pointer to media (the export keeps the bytes apart), or what is unknown as its JSON."""
     if not isinstance(piece, dict):
-        return piece if isinstance(piece, str) else ""
+        return piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False) if piece else ""
     if pointer := piece.get("asset_pointer"):
         return f"[{str(piece.get('content_type')).removesuffix('_asset_pointer')}: {pointer}]"
     if texts := [piece[name] for name in _TEXT_FIELDS if isinstance(piece.get(name), str)]:

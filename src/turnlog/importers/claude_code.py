@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from turnlog import Message, TurnlogError, Usage, formats
 from turnlog.formats.anthropic_rules import as_blocks
-from turnlog.importers.claude_threads import Line, Outline, Step, Thread
+from turnlog.importers.claude_records import BOOKKEEPING, TITLES, Line
+from turnlog.importers.claude_threads import Outline, Step, Thread
 from turnlog.importers.reading import as_utf8, decode
-from turnlog.importers.source import Found, Source, moment, usable_id
+from turnlog.importers.source import Found, Source, at, moment, usable_id
 from turnlog.store.moving.entries import (
     Entry,
     ImportedBranch,
@@ -26,6 +27,7 @@ class _Record(Struct, rename="camel", gc=False):
     message: Any = None
     timestamp: Any = None
     attachment: Any = None
+    content: Any = None
     compact_metadata: Any = None
     is_api_error_message: Any = None
     cwd: Any = None
@@ -37,8 +39,13 @@ _RECORD = msgspec.json.Decoder(_Record)
 
 
 def recognises(value: Any) -> bool:
-    is_record = isinstance(value, dict) and "type" in value and not {"messages", "role"} & value.keys()
-    return is_record and (any(mark in value for mark in _MARKS) or isinstance(value.get("message"), dict))
+    if not isinstance(value, dict) or {"messages", "role"} & value.keys():
+        return False
+    kind = str(value.get("type"))
+    if kind in ("user", "assistant"):
+        return at(value, "message", "content") is not None
+    is_known = kind in (*TITLES, *BOOKKEEPING, "system", "attachment")
+    return is_known and any(mark in value for mark in _MARKS)
 
 
 def read(source: Source) -> Iterator[Found]:
@@ -94,9 +101,10 @@ class _Conversation:
     def _user(self, line: Line) -> ImportedMessage | None:
         try:
             record = self._record(line)
-            # A prompt that was typed while the model worked is logged only as an attachment.
+            # A prompt that was typed while the model worked is in an attachment, or only in the queue.
             given = record.message if isinstance(record.message, dict) else record.attachment
-            body = {"role": "user", "content": given.get("content", given.get("prompt"))}
+            content = given.get("content", given.get("prompt")) if given else record.content
+            body = {"role": "user", "content": content}
             return ImportedMessage(line.ref, formats.parse(body, "anthropic"), moment(record.timestamp))
         except TurnlogError as error:
             self._source.damaged(line.number, error)

@@ -7,72 +7,13 @@ its parallel calls look like forks. So a reply and all that answers it are one s
 from collections.abc import Iterator
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
+from turnlog.importers import claude_records as records
+from turnlog.importers.claude_queue import Queue
+from turnlog.importers.claude_records import TITLES, Compacted, Kind, Line, Link, Spoken
 from turnlog.importers.reading import Damage, decode, lines
-from turnlog.importers.source import Source, usable_id
-
-_TITLES = ("summary", "ai-title", "custom-title")  # the last kind wins
-
-
-class _Block(Struct, gc=False):
-    type: str | None = None
-    id: Any = None
-    tool_use_id: Any = None
-
-
-class _Message(Struct, gc=False):
-    content: str | list[_Block]
-    id: str | None = None
-
-
-class _Kind(Struct, gc=False):
-    type: Any = None
-    role: Any = None
-
-
-class _Segment(Struct, rename="camel", gc=False):
-    head_uuid: str = ""
-    tail_uuid: str = ""
-    anchor_uuid: str = ""  # what comes just before it in the new context
-
-
-class _Compacted(Struct, rename="camel", gc=False):
-    preserved_segment: _Segment | None = None
-
-
-class _Link(Struct, rename="camel", gc=False):
-    """What any record may have."""
-
-    type: str
-    uuid: str | None = None
-    parent_uuid: str | msgspec.UnsetType | None = msgspec.UNSET
-    logical_parent_uuid: str | None = None
-    session_id: str | None = None
-    agent_id: str | None = None
-    is_sidechain: bool | None = None
-    subtype: Any = None
-    attachment: _Kind | None = None
-    compact_metadata: _Compacted | None = None
-    message: _Kind | str | None = None
-
-
-class _Spoken(Struct, rename="camel", gc=False):
-    message: _Message
-    is_meta: bool | None = None
-    is_compact_summary: bool | None = None
-
-
-_LINK, _SPOKEN = msgspec.json.Decoder(_Link), msgspec.json.Decoder(_Spoken)
-_WHOLE = msgspec.json.Decoder(dict[str, Any])
-
-
-class Line(Struct, gc=False):
-    number: int
-    offset: int
-    size: int
-    ref: str
+from turnlog.importers.source import Source, at, usable_id
 
 
 class Step(Struct, eq=False):
@@ -83,7 +24,7 @@ class Step(Struct, eq=False):
     lines: list[Line]
     followers: list[Line] = []
     message_id: str | None = None
-    calls: bool = False
+    calls: int = 0
     kept: "list[Step]" = []  # by a compaction, word for word
     kept_first: bool = False  # they come before its summary
 
@@ -104,15 +45,23 @@ class Outline:
         self.threads: list[Thread] = []
         self.places: dict[str, tuple[Thread, Step | None]] = {}  # by uuid
         self._source = source
+        self._holders: dict[str, tuple[Thread, Step]] = {}  # by uuid: the step that a message is part of
+        self._queue = Queue()
         self._latest: dict[tuple[str | None, str | None], Thread] = {}
         self._titles: list[tuple[int, dict[str, Any]]] = []
         for number, offset, data in lines(source.file):
             try:
-                link: _Link = decode(data, number, _LINK)
+                link: Link = decode(data, number, records.LINK)
                 assert data is not None
                 self._add(link, data, Line(number, offset, len(data), usable_id(link.uuid) or f"#{number}"))
             except Damage as damage:
                 source.damaged(number, damage)
+        sessions = [thread for thread in self.threads if thread.agent is None and thread.steps]
+        # A prompt follows the results of the tools that were running, so it waits for them.
+        if sessions and len(sessions[-1].steps[-1].followers) >= sessions[-1].steps[-1].calls:
+            self._hand_over(sessions[-1], None)
+        for _ in range(len(self._queue)):
+            source.skip("queued prompts that no model has seen")
 
     def titles(self) -> Iterator[tuple[Thread, str]]:
         """Each title with the thread that it names, the best last."""
@@ -125,50 +74,90 @@ class Outline:
             else:
                 self._source.skip("titles of conversations in other files")
 
-    def _add(self, link: _Link, data: bytes, line: Line) -> None:
-        if link.type in _TITLES:
-            self._titles.append((_TITLES.index(link.type), decode(data, line.number, _WHOLE)))
+    def _add(self, link: Link, data: bytes, line: Line) -> None:
+        if link.type in TITLES:
+            self._titles.append((TITLES.index(link.type), decode(data, line.number, records.WHOLE)))
             return
         if link.uuid in self.places:
             self._source.skip("repeated records")
             return
-        spoken = decode(data, line.number, _SPOKEN) if link.type in ("user", "assistant") else None
+        if link.type == "queue-operation":
+            self._queue.apply(decode(data, line.number, records.WHOLE), line)
+        spoken = decode(data, line.number, records.SPOKEN) if link.type in ("user", "assistant") else None
         queued = link.attachment is not None and link.attachment.type == "queued_command"
         wanted = spoken or queued or link.subtype == "compact_boundary"
-        if not wanted and isinstance(link.message, _Kind) and link.message.role:
-            raise Damage(
-                line.number, f"a message's record has the type {link.type!r:.40}, not user or assistant"
-            )
         if not wanted:
-            self._source.skip(f"`{link.type}` records")
+            self._skip(link, data, line)
             if not link.uuid:
                 return
         thread, step = self._place(link)
+        if self._queue and thread.agent is None and (queued or link.type == "user"):
+            record = decode(data, line.number, records.WHOLE)
+            if queued:
+                self._queue.attached(at(record, "attachment", "prompt"))
+            else:
+                self._queue.said(at(record, "message", "content"))
         if spoken:
             step = self._speak(thread, step, link.type, spoken, line)
+        elif queued:
+            thread.steps.append(step := Step("prompt", step, [line]))
         elif wanted:
-            step = Step("prompt" if queued else "compaction", step, [line])
-            thread.steps.append(step)
-            if link.compact_metadata and (segment := link.compact_metadata.preserved_segment):
-                self._keep(thread, step, segment)
+            thread.steps.append(step := Step("compaction", self._hand_over(thread, step), [line]))
+            if link.compact_metadata:
+                self._keep(thread, step, link.compact_metadata)
         if link.uuid:
             self.places[link.uuid] = thread, step
+            if wanted and step:
+                self._holders[link.uuid] = thread, step
 
-    def _keep(self, thread: Thread, compaction: Step, segment: _Segment) -> None:
+    def _skip(self, link: Link, data: bytes, line: Line) -> None:
+        if isinstance(link.message, Kind) and link.message.role:
+            raise Damage(
+                line.number, f"a message's record has the type {link.type!r:.40}, not user or assistant"
+            )
+        what, is_known = records.kind_of(link)
+        if is_known:
+            self._source.skip(what)
+        else:
+            self._source.unknown(line.number, what, decode(data, line.number, records.WHOLE))
+
+    def _hand_over(self, thread: Thread, parent: Step | None) -> Step | None:
+        """Add the prompts that only the queue has logged, and give the step that the next one follows."""
+        for line in self._queue.take_handed() if thread.agent is None else ():
+            last = thread.steps[-1] if thread.steps else None
+            thread.steps.append(Step("prompt", last, [line]))
+            parent = thread.steps[-1] if parent is last else parent
+        return parent
+
+    def _keep(self, thread: Thread, compaction: Step, facts: Compacted) -> None:
         """Kept records keep their old parents, so what follows the last of them follows the compaction."""
-        places = [self.places.get(uuid) for uuid in (segment.head_uuid, segment.tail_uuid)]
-        head, step = [place[1] if place and place[0] is thread else None for place in places]
-        kept = []
-        while head and step:
-            kept.append(step)
-            if step is head:
-                compaction.kept = kept[::-1]
-                compaction.kept_first = segment.anchor_uuid == compaction.lines[0].ref
-                self.places[segment.tail_uuid] = thread, compaction
-                return
-            step = step.parent
+        if (listed := facts.preserved_messages) and listed.uuids:
+            anchor, tail = listed.anchor_uuid, listed.uuids[-1]
+            holders = filter(None, map(self._holders.get, listed.uuids))
+            compaction.kept = list(dict.fromkeys(step for holder, step in holders if holder is thread))
+        elif segment := facts.preserved_segment:
+            anchor, tail = segment.anchor_uuid, segment.tail_uuid
+            compaction.kept = self._between(thread, segment.head_uuid, tail)
+        else:
+            return
+        if compaction.kept:
+            compaction.kept_first = anchor == compaction.lines[0].ref
+            self.places[tail] = thread, compaction
+        else:
+            self._source.skip("lists of kept messages that are not in their file")
 
-    def _place(self, link: _Link) -> tuple[Thread, Step | None]:
+    def _between(self, thread: Thread, first: str, last: str) -> list[Step]:
+        places = [self.places.get(uuid) for uuid in (first, last)]
+        head, step = [place[1] if place and place[0] is thread else None for place in places]
+        steps = []
+        while head and step:
+            steps.append(step)
+            if step is head:
+                return steps[::-1]
+            step = step.parent
+        return []
+
+    def _place(self, link: Link) -> tuple[Thread, Step | None]:
         """A record's thread, and the step that it follows. Where its parent is missing, that is the last."""
         agent = (link.agent_id or "") if link.is_sidechain else None
         place = self.places.get(link.parent_uuid or link.logical_parent_uuid or "")
@@ -187,17 +176,19 @@ class Outline:
         self._latest[thread.session, agent] = thread
         return thread, step
 
-    def _speak(self, thread: Thread, parent: Step | None, role: str, spoken: _Spoken, line: Line) -> Step:
+    def _speak(self, thread: Thread, parent: Step | None, role: str, spoken: Spoken, line: Line) -> Step:
         message, last = spoken.message, thread.steps[-1] if thread.steps else None
         blocks = [] if isinstance(message.content, str) else message.content
         if role == "assistant":
             step = next((s for s in (parent, last) if s and message.id and s.message_id == message.id), None)
             if step is None:
+                parent = self._hand_over(thread, parent)
                 thread.steps.append(step := Step("reply", parent, [], message_id=message.id))
             step.lines.append(line)
             for block in blocks:
                 if block.type == "tool_use":
-                    thread.callers[str(block.id)], step.calls = step, True
+                    thread.callers[str(block.id)] = step
+                    step.calls += 1
             return step
         answered = [thread.callers.get(str(b.tool_use_id)) for b in blocks if b.type == "tool_result"]
         if spoken.is_compact_summary and (parent is None or parent.kind != "compaction"):
@@ -210,6 +201,7 @@ class Outline:
         elif parent and parent is last and parent.calls and (answered or spoken.is_meta):
             step = parent
         else:
+            parent = parent if answered or spoken.is_meta else self._hand_over(thread, parent)
             thread.steps.append(step := Step("prompt", last if answered else parent, [line]))
             return step
         step.followers.append(line)

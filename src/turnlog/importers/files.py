@@ -1,7 +1,6 @@
 """From the paths that a user names to the files to read, each with its layout."""
 
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -9,29 +8,18 @@ import zipfile
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from msgspec import Struct
-
 from turnlog import TurnlogError, formats
+from turnlog.importers import archives
 from turnlog.importers.layouts import LAYOUTS, PLAIN, Unknown, recognise
-from turnlog.importers.source import Problem, Source, usable_id
+from turnlog.importers.source import File, Opener, Problem, Source, usable_id
 
-MAX_EXPANSION = 200  # of a zip; exports come to about 10, and deflate can reach 1,000
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".zip")
-_IN_EXPORT = re.compile(r"(^|/)conversations(-\d+)?\.json$").search
-_SMALL = 16 * 1024 * 1024  # what any zip may expand to
-
-
-class File(Struct, frozen=True):
-    name: str
-    stem: str
-    size: int
-    layout: str
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
+_JSON = (".json", ".jsonl", ".ndjson")
+_SUFFIXES = (".zip", *(json + packed for json in _JSON for packed in ("", ".zst", ".gz", ".bz2", ".xz")))
 
 
 def _located(name: str, error: TurnlogError) -> TurnlogError:
@@ -66,7 +54,7 @@ class Finder:
         if os.path.isdir(path):
             return self._folder(path)
         try:
-            return self._file(path, "stdin" if path == "-" else Path(path).stem)
+            return self._file(path, "stdin" if path == "-" else _stem(path))
         except TurnlogError as error:
             raise _located(path, error) from None
 
@@ -84,7 +72,7 @@ class Finder:
                     self.skipped["files of other kinds"] += 1
                     continue
                 try:
-                    found += self._file(path, Path(name).stem)
+                    found += self._file(path, _stem(name))
                 except Unknown:
                     self.skipped["files with no conversations"] += 1
                 except TurnlogError as error:
@@ -101,17 +89,46 @@ class Finder:
             with opener() as file:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(0)
-                if not size:  # Claude Code leaves many
-                    self.skipped["empty files"] += 1
-                    return []
-                if file.read(2) == b"PK":
-                    return list(_members(file, opener, path, stem, size))
-                layout = self._layout or recognise(file)
-                if layout == PLAIN:  # it is stored whole or not at all
-                    deque(LAYOUTS[PLAIN].read(Source(file, path, stem, self.format)), maxlen=0)
-                return [File(path, stem, size, layout, opener)]
+                start = file.read(8)
+            if not size:  # Claude Code leaves many
+                self.skipped["empty files"] += 1
+                return []
+            if start.startswith(archives.ZIP):
+                return self._zip(path, stem, size, opener)
+            if start.startswith(archives.UNSUPPORTED):
+                raise TurnlogError(
+                    "INVALID_FILE", "its kind of compression is not supported; unpack it first"
+                )
+            if start.startswith(archives.ZSTANDARD):
+                opener = partial(archives.open_zstandard, opener, size)
+            return [self._recognised(path, stem, size, opener)]
 
-    def _spooled(self, path: str) -> Callable[[], AbstractContextManager[IO[bytes]]]:
+    def _zip(self, path: str, stem: str, size: int, opener: Opener) -> list[File]:
+        members, others = archives.export_members(opener, size)
+        if not members:
+            raise Unknown(
+                "INVALID_FILE", "the zip has no conversations.json; unpack it and import the folder"
+            )
+        self.skipped += Counter({"other files of an export's zip": others})
+        found = []
+        for member in members:
+            name, open_member = f"{path}/{member.filename}", partial(archives.open_member, opener, member)
+            try:
+                found.append(self._recognised(name, stem, member.file_size, open_member))
+            except TurnlogError as error:
+                if len(members) == 1:
+                    raise
+                self._unusable(name, error)
+        return found
+
+    def _recognised(self, name: str, stem: str, size: int, opener: Opener) -> File:
+        with opener() as file:
+            layout = self._layout or recognise(file)
+            if layout == PLAIN:  # it is stored whole or not at all
+                deque(LAYOUTS[PLAIN].read(Source(file, name, stem, self.format)), maxlen=0)
+        return File(name, stem, size, layout, opener)
+
+    def _spooled(self, path: str) -> Opener:
         """A pipe can be read only once, and a file is checked before any of it is stored."""
         copy = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with nullcontext(sys.stdin.buffer) if path == "-" else _open(path) as pipe:
@@ -119,35 +136,9 @@ class Finder:
         return lambda: nullcontext(copy)
 
 
+def _stem(path: str) -> str:
+    return Path(path.removesuffix(".zst")).stem
+
+
 def _open(path: str) -> IO[bytes]:
     return open(path, "rb", buffering=64 * 1024)
-
-
-def _members(
-    file: IO[bytes], opener: Callable[[], AbstractContextManager[IO[bytes]]], path: str, stem: str, size: int
-) -> Iterator[File]:
-    """The conversations in a ChatGPT export. `zipfile` gives no more of a member than its stated size."""
-
-    @contextmanager
-    def open_member(member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-        with opener() as file, zipfile.ZipFile(file) as archive, archive.open(member) as opened:
-            yield opened
-
-    with zipfile.ZipFile(file) as archive:
-        members = [member for member in archive.infolist() if _IN_EXPORT(member.filename)]
-    if not members:
-        raise Unknown("INVALID_FILE", "the zip has no conversations.json; unpack it and import the folder")
-    expanded = sum(member.file_size for member in members)
-    packed = min(size, sum(member.compress_size for member in members))
-    if expanded > max(_SMALL, MAX_EXPANSION * packed):
-        raise TurnlogError(
-            "LIMIT_EXCEEDED",
-            f"{packed:,} bytes of the zip expand to {expanded:,}, and the limit is {MAX_EXPANSION} times; "
-            "if you trust it, unpack it and import the folder",
-        )
-    for member in members:
-        # The other methods are unpacked a whole block at a time, whatever that comes to.
-        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise TurnlogError("INVALID_FILE", "the zip is encrypted or not deflated; unpack it first")
-        name = f"{path}/{member.filename}"
-        yield File(name, stem, member.file_size, "chatgpt", partial(open_member, member))

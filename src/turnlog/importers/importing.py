@@ -9,11 +9,10 @@ from typing import Self
 from msgspec import Struct, field
 
 from turnlog import Store, TurnlogError
-from turnlog.importers import files
-from turnlog.importers.files import File
+from turnlog.importers import codex_files, files
 from turnlog.importers.layouts import EXPORT, FORMATS, LAYOUTS
 from turnlog.importers.reading import as_utf8
-from turnlog.importers.source import Found, Problem, Source
+from turnlog.importers.source import File, Found, Problem, Source
 from turnlog.store.moving.entries import Ingested
 
 Paths = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
@@ -36,7 +35,7 @@ class Imported(Struct, frozen=True):
 class ImportReport(Struct):
     conversations: list[Imported] = []
     skipped: Counter[str] = field(default_factory=Counter)  # what is no part of a conversation, by kind
-    problems: list[Problem] = []  # what is damaged
+    problems: list[Problem] = []  # what is damaged, or may hold content and was not imported
     files: int = 0
 
     @property
@@ -65,6 +64,7 @@ class Import:
         with ExitStack() as cleanup:
             finder = files.Finder(format, cleanup, self._unusable)
             self._files = [file for path in given for file in finder.find(path)]
+            self._files.sort(key=codex_files.import_order)
             self._skipped, self._format = finder.skipped, finder.format
             if not self._files:
                 why = self._problems[0] if self._problems else "it is empty, or holds no conversations"
@@ -87,7 +87,7 @@ class Import:
         report = ImportReport([], self._skipped.copy(), list(self._problems), len(self._files))
         run = _Run(store, owner, report, progress or (lambda amount: None))
         for file in self._files:
-            run.take(file, self._format)
+            run.take(file, self._format, self._files)
         return report
 
     def _unusable(self, path: str, error: TurnlogError) -> None:
@@ -102,12 +102,12 @@ class _Run:
         self._claimed: set[str] = set()
         self._unclaimed: dict[str, int] = {}  # for an id, the first of its numbers that may be free
 
-    def take(self, file: File, format: str | None) -> None:
+    def take(self, file: File, format: str | None, others: list[File]) -> None:
         done = 0
         source = None
         try:
             with files.file_errors(), file.open() as opened:
-                source = Source(opened, file.name, file.stem, format)
+                source = Source(opened, file.name, file.stem, format, others)
                 if file.layout == EXPORT:
                     self._restore(file, source)
                 else:

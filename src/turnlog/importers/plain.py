@@ -6,9 +6,10 @@ from typing import Any
 
 from turnlog import formats
 from turnlog.errors import TurnlogError
+from turnlog.importers import app_fields
 from turnlog.importers.reading import Damage, Value, values
 from turnlog.importers.source import Found, Source, usable_id
-from turnlog.store.moving.entries import Entry, ImportedDetails, ImportedMessage
+from turnlog.store.moving.entries import Entry, ImportedDetails
 
 _HISTORIES = ("messages", "input", "contents")
 _ITEM_FIELDS = ("call_id", "encrypted_content", "summary")  # of Responses items that have no role
@@ -83,9 +84,15 @@ def _entries(source: Source, value: Any, line: int) -> list[Entry]:
     request = value if isinstance(value, list) else _request(value)
     if request is None:
         raise Damage(line, _SHAPES)
+    sent, extras = _without_app_fields(request)
     try:
-        format = source.format or formats.recognise(request)
-        messages = formats.read_request(request, format)
+        format = source.format or formats.recognise(sent)
+        messages = formats.read_request(sent, format)
+        extras = [{}] * (len(messages) - len(extras)) + extras  # a separate system prompt has none
+        entries: list[Entry] = [
+            app_fields.entry(source, str(index), message, extra)
+            for index, (message, extra) in enumerate(zip(messages, extras, strict=False))
+        ]
     except TurnlogError as error:
         index = str(error).partition(":")[0].removeprefix("message ")
         if isinstance(value, _Listed) and index.isdecimal():
@@ -98,7 +105,17 @@ def _entries(source: Source, value: Any, line: int) -> list[Entry]:
             read.update(spelling.system_fields)
         for name in {*value, *request} - read:
             source.skip(f"`{name}` fields")
-    return [ImportedMessage(str(index), message) for index, message in enumerate(messages)]
+    return entries
+
+
+def _without_app_fields(request: Any) -> tuple[Any, list[dict[str, Any]]]:
+    """A request or a list as an API would take it, and what an app had added to each of its messages."""
+    history = request if isinstance(request, list) else request.get("messages")
+    if not isinstance(history, list) or not any(map(app_fields.are_in, history)):
+        return request, []
+    pairs = [app_fields.split(body) if app_fields.are_in(body) else (body, {}) for body in history]
+    bodies = [body for body, _ in pairs]
+    return bodies if history is request else request | {"messages": bodies}, [extra for _, extra in pairs]
 
 
 def _length(history: list[Any] | str) -> int:

@@ -12,10 +12,12 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from turnlog.errors import Code, TurnlogError
+from turnlog.values import MAX_VALUES, check_count
 
 MAX_RECORD_BYTES = 96 * 1024 * 1024  # of a line, or of one value of a JSON array
 
 _BLOCK = 256 * 1024
+_MAX_READ = 8 * 1024 * 1024  # so that little is parsed before its values have been counted
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*").match
 _scan = json.JSONDecoder().raw_decode
 
@@ -37,6 +39,13 @@ class Value(NamedTuple):
 def _too_large(line: int) -> Damage:
     cause = f"one record is over the limit of {MAX_RECORD_BYTES:,} bytes; split it or take large files out"
     return Damage(line, cause, "LIMIT_EXCEEDED")
+
+
+def _check_count(data: bytes, line: int) -> None:
+    try:
+        check_count(data, "one record")
+    except TurnlogError as error:
+        raise Damage(line, str(error), error.code) from None
 
 
 def _unreadable(line: int, error: Exception) -> Damage:
@@ -90,6 +99,7 @@ def decode(line: bytes | None, number: int, decoder: "msgspec.json.Decoder[Any]"
     """A line as the decoder's type. Raises `Damage`."""
     if line is None:
         raise _too_large(number)
+    _check_count(line, number)
     try:
         return decoder.decode(line)
     except (ValueError, RecursionError):
@@ -159,21 +169,27 @@ class _Text:
                 raise _unreadable(self.line, error) from None
             else:
                 line = self.line
+                self._count(end)
                 self._advance(end)
                 return Value(value, line, array)
+
+    def _count(self, end: int) -> None:
+        if end - self._at > MAX_VALUES:
+            _check_count(self._text[self._at : end].encode(), self.line)
 
     def _advance(self, to: int) -> None:
         self.line += self._text.count("\n", self._at, to)
         self._at = to
 
     def _read(self) -> bool:
-        """Widen the window. It doubles, so that a long value is parsed only a few times."""
+        """Widen the window. It doubles at first, so that a long value is parsed only a few times."""
         held = len(self._text) - self._at
         if self._fault:
             raise _unreadable(self.line + self._text.count("\n", self._at), self._fault)
         if held > MAX_RECORD_BYTES:
             raise _too_large(self.line)
-        data = self._file.read(max(4 * _BLOCK, min(held, MAX_RECORD_BYTES + 1 - held)))
+        self._count(len(self._text))
+        data = self._file.read(max(4 * _BLOCK, min(held, _MAX_READ, MAX_RECORD_BYTES + 1 - held)))
         try:
             more = self._decode(data, not data)
         except UnicodeDecodeError as error:  # raised once all that comes before it has been used

@@ -67,6 +67,7 @@ def ingest(chat: Handle, entries: Iterable[Entry]) -> Ingested:
 
     def decide(batch: Batch) -> "_Commit":
         nonlocal lineage
+        _check_owner(batch, chat.owner)
         current = lineage if lineage and batch.position == place.result.position else Lineage(batch.log)
         lineage = None  # deciding changes it, so it is good again only once the commit is made
         commit = _Commit(batch, current, replace(place, result=replace(place.result)))
@@ -79,6 +80,16 @@ def ingest(chat: Handle, entries: Iterable[Entry]) -> Ingested:
             commit = chat.write_apart(decide)
             place, lineage = commit.place, commit.lineage
     return place.result
+
+
+def _check_owner(batch: Batch, owner: str | None) -> None:
+    """A handle with no owner opens any conversation, but what it imports is nobody's and joins nobody's."""
+    head = batch.log.head
+    if owner is None and head.owner is not None:
+        raise TurnlogError(
+            "WRONG_OWNER",
+            f"conversation {head.id!r} has an owner; name that owner, or import under another id",
+        )
 
 
 def _chunks(entries: Iterable[Entry]) -> Iterator[list[Entry | None]]:
@@ -175,6 +186,7 @@ class _Commit:
                 return False
         elif same:
             gained = entry.growing and entry.usage is not None and not known.counted
+            gained |= entry.status != "complete" and known.complete
             if known.fingerprint == hash(stored_body(message)):
                 return gained
             [stored] = editing.stored(self.batch.log, [known.position])

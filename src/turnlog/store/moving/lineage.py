@@ -30,6 +30,7 @@ class Node(Struct, gc=False):
     counted: bool = False  # it has a provider's usage
     erased: bool = False
     fingerprint: int = 0  # of the body; never stored
+    complete: bool = True  # it was neither cancelled nor failed
     tainted: bool = False  # it is erased, or comes after one that is
     adjoins: bool = False  # no other node lies between it and its parent
     left: Spans = ()  # of a compaction: the context that it made
@@ -76,7 +77,7 @@ class Lineage:
                     sum(n.tokens for n in self._back_from(self.tip)),
                 )
             facts = header.role, header.tokens, header.usage is not None, not body, hash(body)
-            self._grow(Node(header.seq, self.tip, header.ref, *facts))
+            self._grow(Node(header.seq, self.tip, header.ref, *facts, complete=header.status == "complete"))
             self.moved = max(self.moved, header.time)
         elif type(header) is CompactionHeader and header.ref:
             left = header.manifest.spans if header.manifest else ()

@@ -1,0 +1,98 @@
+"""What the exports of chat apps share: a list of conversations, each a tree of messages."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from turnlog import TurnlogError
+from turnlog.importers.reading import Damage, values
+from turnlog.importers.source import Found, Source, usable_id
+from turnlog.store.moving.entries import Entry, ImportedBranch, ImportedDetails, ImportedMessage
+
+
+class Tree(ABC):
+    """One conversation. A layout says what its nodes are, and this walks them."""
+
+    layout: ClassVar[str]
+
+    def __init__(self, source: Source, line: int, number: int) -> None:
+        self.source, self.line, self._number = source, line, number
+        self.id: str | None = None
+        self.title: object = None
+        self.created: object = None
+        self.updated: object = None
+        self.current: str | None = None  # the node that was on screen last
+        self.parents: dict[str, str | None] = {}  # of every node, in the file's order
+        self.children: dict[str | None, list[str]] = {}
+
+    @abstractmethod
+    def load(self, value: Any) -> None:
+        """Set the attributes from the file's value. Raises `Damage` if that is no conversation."""
+
+    @abstractmethod
+    def messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+        """A node's messages, given the one that they follow. An error costs only this node."""
+
+    @property
+    def name(self) -> str:
+        return self.id or f"{self.source.stem}-{self._number}"
+
+    def damaged(self, key: str, error: TurnlogError) -> None:
+        cause = f"message {usable_id(key) or '?'} of conversation {self.name}: {error}"
+        self.source.damaged(self.line, TurnlogError(error.code, cause))
+
+    def entries(self) -> Iterator[Entry]:
+        self._link()
+        yield ImportedBranch(None, self.source.time(self.created))  # the first messages may have no time
+        cursor = current = None
+        unreached = set(self.parents)
+        pending: list[tuple[str, ImportedMessage | None]]  # nodes to come, with the message before each
+        pending = [(key, None) for key in reversed(self.children.get(None, []))]
+        while pending:
+            key, before = pending.pop()
+            unreached.remove(key)
+            for entry in self._sound_messages(key, before):
+                if cursor is not before:
+                    yield ImportedBranch(before.ref if before else None)
+                yield entry
+                cursor = before = entry
+            current = before if key == self.current else current
+            pending += [(child, before) for child in reversed(self.children.get(key, []))]
+        for key in sorted(unreached):
+            self.damaged(key, Damage(0, "its line of parents runs in a circle"))
+        if cursor is None:
+            self.source.skip("empty conversations")
+            return
+        yield ImportedDetails(self.title if isinstance(self.title, str) else None, {"source": self.layout})
+        yield ImportedBranch((current or cursor).ref, self.source.time(self.updated))
+
+    def _link(self) -> None:
+        """The live branch is written last, so that no rewind is needed to get back to it."""
+        live, key = set(), self.current
+        while key in self.parents and key not in live:
+            live.add(key)
+            key = self.parents[key]
+        for key in sorted(self.parents, key=live.__contains__):
+            parent = self.parents[key]
+            self.children.setdefault(parent if parent in self.parents else None, []).append(key)
+
+    def _sound_messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+        try:
+            return self.messages(key, before)
+        except TurnlogError as error:
+            self.damaged(key, error)
+            return []
+
+
+def read_export(source: Source, layout: type[Tree]) -> Iterator[Found]:
+    try:
+        for number, (value, line, _) in enumerate(values(source.file), 1):
+            tree = layout(source, line, number)
+            try:
+                tree.load(value)
+            except Damage as damage:
+                source.damaged(line, Damage(line, f"conversation {number} {damage}"))
+            else:
+                yield Found(tree.name, list(tree.entries()), named=tree.id is not None)
+    except Damage as damage:
+        source.damaged(damage.line, Damage(0, f"{damage}; nothing after it could be read", damage.code))
