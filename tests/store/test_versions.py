@@ -120,3 +120,27 @@ def test_a_page_does_not_read_the_branches_of_its_alternatives(chat, events_read
     assert sum(events_read) < 200
     chat.rewind(turn.alternatives[0].end)
     assert len(sent(chat)) == 4000
+
+
+def test_a_jump_into_an_earlier_choice_keeps_the_way_to_the_later_one(chat):
+    a, _ = exchange(chat, "A", "a")
+    x, _ = exchange(chat, "X", "x")
+    bookmark = chat.position()
+    exchange(chat, "Y", "y", replace=x.id)
+    exchange(chat, "after Y", "y")
+    exchange(chat, "B", "b", replace=a.id)
+    chat.rewind(bookmark)
+    assert questions(chat) == ["A", "X"]
+    switch(chat, "Y")
+    assert questions(chat) == ["A", "Y", "after Y"]
+
+
+def test_imported_replies_stay_reachable_after_their_question_is_edited(chat):
+    question = ImportedMessage("q", Message.user("q"))
+    one, two = (ImportedMessage(text, Message.assistant(text)) for text in ("one", "two"))
+    chat.ingest([question, one, ImportedBranch("q"), two, ImportedMessage("n", Message.user("next"))])
+    exchange(chat, "B", "b", replace=chat.history()[0].id)
+    switch(chat, "one")
+    assert sent(chat) == [user("q"), assistant("one")]
+    switch(chat, "two")
+    assert sent(chat) == [user("q"), assistant("two"), user("next")]

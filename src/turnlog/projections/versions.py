@@ -26,20 +26,31 @@ class Links(NamedTuple):
 
 def links(source: Indexed, head: int, to: int) -> Links:
     """The links of a rewind from `head` to `to`."""
-    leaving, entering, shared = _diverge(source, head, to)
     # An import lists only the siblings on its live branch, so those of the entered branch are added.
-    known = {*source.manifest(head)[1].siblings, *source.manifest(to)[1].siblings}
+    siblings = {*source.manifest(head)[1].siblings, *source.manifest(to)[1].siblings}
+    abandoned, entered = _link(source, head, to, siblings)
+    rewinds = Rewinds(source)
+    # The entered version may have been last left on another branch than `to`, which is then linked too.
+    while entered:
+        left_at = last_branch(rewinds.between(entered, head), (entered, entered), head)[-1][1]
+        entered = _link(source, left_at, to, siblings)[1] if left_at != to else 0
+    return Links(abandoned, siblings)
+
+
+def _link(source: Source, head: int, to: int, siblings: set[tuple[int, int]]) -> tuple[tuple[int, ...], int]:
+    """Add the siblings where two branches part. Gives the versions abandoned, or else the one entered."""
+    leaving, entering, shared = _diverge(source, head, to)
     ours, theirs = _first_said(leaving), _first_said(entering)
     if ours and theirs and not (begins_turn(ours) and begins_turn(theirs)):
         # The branches part within a turn, as where an imported reply was regenerated.
         turn = theirs.seq if begins_turn(theirs) else _turn_around(source, shared) or theirs.seq
-        return Links((), {*known, (turn, ours.seq), (turn, theirs.seq)})
+        siblings.update([(turn, ours.seq), (turn, theirs.seq)])
+        return (), theirs.seq
     left, entered = _first_versions(leaving), _first_versions(entering)
-    if later := sorted(other for turn, other in known if turn in left[-1:]):
-        left = (*later, *_live_replies(leaving), *left)
+    left = (*sorted(other for turn, other in siblings if turn in left[-1:]), *left)  # and its later versions
     if entered:
-        return Links((), {*known, *((entered[-1], other) for other in left)})
-    return Links(left, known)
+        siblings.update((entered[-1], other) for other in left)
+    return () if entered else left, theirs.seq if theirs else 0
 
 
 def _diverge(source: Source, left: int, entered: int) -> tuple[list[Header], list[Header], int]:
@@ -79,17 +90,6 @@ def _first_versions(headers: Iterable[Header]) -> tuple[int, ...]:
         elif _opens(header):
             return (*versions, header.seq)
     return versions
-
-
-def _live_replies(headers: list[Header]) -> list[int]:
-    """Where a branch's first turn goes on after a rewind within it. Each is a version of the reply."""
-    replies, turns, rewound = [], 0, False
-    for header in headers:
-        turns += _opens(header)
-        if turns == 1 and rewound and _continues(header):
-            replies.append(header.seq)
-        rewound = isinstance(header, RewindHeader)
-    return replies
 
 
 def _turn_around(source: Source, position: int) -> int:
