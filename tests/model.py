@@ -79,6 +79,7 @@ class Machine:
         self.excluded = {}  # for an item, the position of its exclusion
         self.pinned, self.redacted = set(), set()
         self.requests = {}
+        self.appended, self.enqueued = [], []  # texts that wait for the reply, and for the next call
         self.words = 0
 
     @property
@@ -121,10 +122,13 @@ class Machine:
     def label(self, item):
         return item.id, "[redacted]" if {item, *item.sources} & self.redacted else item.text
 
+    def check_context(self, model, position=None):
+        found = [(m.id if not m.stamp else "", m.text) for m in self.chat().context(position).messages]
+        assert found == [self.label(item) for item in model.context]
+
     def check(self, position=None):
         chat, model = self.chat(), self.now if position is None else self.at[position]
-        found = [(m.id if not m.stamp else "", m.text) for m in chat.context(position).messages]
-        assert found == [self.label(item) for item in model.context]
+        self.check_context(model, position)
         assert [(m.id, m.text) for m in chat.history(position)] == [self.label(i) for i in model.history]
         if position is None or position in self.rests:
             turns = chat.transcript(position).turns
@@ -221,12 +225,14 @@ class Machine:
             self.saw(*[question] if question else [], restated=restated)
             request = reused or self.now.history[-1:]
             self.maybe_compact(chat, turn, request)
+            self.maybe_enqueue(turn)
             for _ in range(self.random.choice([0, 0, 1, 2])):
                 turn = self.use_tool(turn, stack)
             said = self.answer(turn, ending)
             if ending in ("raise", "interrupt"):
                 raise Boom if ending == "raise" else KeyboardInterrupt
-        self.saw(*said)
+        self.saw(*said, *self.appended, *self.enqueued)
+        self.appended, self.enqueued = [], []
         status = {"raise": "error", "cancel": "cancelled", "interrupt": "cancelled"}.get(ending, "complete")
         self.now.turns.append((turn.id, status, replaced[2] if replaced else before, request))
 
@@ -243,6 +249,31 @@ class Machine:
             assert apply or not applied
             self.saw(restated=[apply] if applied else [])
 
+    def maybe_enqueue(self, turn):
+        if self.random.random() < 0.15:
+            self.enqueued.append(self.word())
+            self.owner_of(turn).enqueue(self.enqueued[-1])
+            self.saw()
+            assert [message.text for message in turn.queued] == self.enqueued
+            parts = self.chat().transcript(limit=1).turns[0].parts[-len(self.enqueued) :]
+            assert [(part.text, part.status) for part in parts] == [(t, "queued") for t in self.enqueued]
+            self.check_context(self.now)
+            if self.random.random() < 0.2:
+                self.chat().redact(parts[-1].message_id)
+                self.enqueued.pop()
+                self.saw(restated=[self.restate])
+
+    def maybe_append_during_reply(self):
+        if self.random.random() < 0.15:
+            self.appended.append(self.word())
+            self.chat().append(user(self.appended[-1]))
+            self.saw()
+            self.check_context(self.now)
+
+    def owner_of(self, turn):
+        """The conversation in the store that runs this turn."""
+        return self.stores[isinstance(turn, Bridged)].conversation(self.name)
+
     def call(self, turn):
         note = self.word()
         options = self.random.choice(
@@ -257,6 +288,8 @@ class Machine:
         return turn.call(model="m", **options)
 
     def remember(self, call):
+        self.saw(*self.enqueued)
+        self.enqueued = []
         if self.random.random() < 0.15:
             call.request["messages"].append(user(self.word()))
             self.edited = True
@@ -269,6 +302,7 @@ class Machine:
     def use_tool(self, turn, stack):
         with self.call(turn) as call:
             self.remember(call)
+            self.maybe_enqueue(turn)
             call.complete(asks(self.random.choice(["a", "b"])))
         self.saw("", plain=False)
         [wanted] = call.tool_calls
@@ -278,6 +312,7 @@ class Machine:
             assert turn.pending() == [wanted]
         output = self.word()
         with turn.tool(wanted) as tool:
+            self.maybe_enqueue(turn)
             tool.complete(output)
         self.saw(output, plain=False)
         return turn
@@ -287,6 +322,8 @@ class Machine:
         try:
             with self.call(turn) as call:
                 self.remember(call)
+                self.maybe_enqueue(turn)
+                self.maybe_append_during_reply()
                 said.append(text)
                 if ending == "answer":
                     call.complete(assistant(text))
@@ -294,8 +331,7 @@ class Machine:
                     call.feed(chunk(text))
                 if ending == "cancel":
                     # The store that owns the turn need not wait for its text to be saved.
-                    owner = self.stores[isinstance(turn, Bridged)]
-                    assert owner.conversation(self.name).cancel(turn.id)
+                    assert self.owner_of(turn).cancel(turn.id)
                 elif ending in ("raise", "interrupt"):
                     call.feed(chunk(finish="stop"))
         except TurnlogError as error:
