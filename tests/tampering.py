@@ -20,6 +20,7 @@ def eventful(store, id="c", owner="ann"):
             call.request["temperature"] = 0
             call.complete(asks("t1"))
         turn.pause()
+    chat.enqueue("and be quick")
     with chat.resume(turn.id) as turn:
         with turn.tool("t1") as tool:
             tool.complete("found " * 50)

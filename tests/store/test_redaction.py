@@ -245,3 +245,14 @@ def test_the_forks_of_an_erased_conversation_are_not_those_of_its_id(store, tmp_
     second = upload(owner, SECRET)
     assert {erased.conversation for erased in second.redact(second.history()[0].id)} == {second.id}
     assert kept.history()[0].text == SECRET
+
+
+def test_a_part_id_from_before_its_message_was_erased_never_leaves_the_result_in_silence(chat):
+    chat.append(
+        [user("Go"), {**asks("c1"), "content": "Let me look."}, result("c1", "card 4111222233334444")]
+    )
+    part = chat.transcript().turns[0].parts[-1]
+    chat.redact(part.message_id)
+    with refused("REDACTED", "result_id"):
+        chat.redact(part.id)
+    assert [erased.id for erased in chat.redact(part.result_id)] == [part.result_id]

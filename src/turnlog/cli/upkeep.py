@@ -81,7 +81,8 @@ def reindex(target: str, as_json: bool) -> None:
 def redact(target: str, id: str, messages: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Erase messages for good, with all that was made from them.
 
-    MESSAGE is an id from `turnlog search`, `events` or `explain`. Forks lose their copies too.
+    MESSAGE is the id of a message, turn, call or tool, as `turnlog search`, `events` or `explain` shows it.
+    Forks lose their copies too.
     """
     with common.open_store(target, "change") as store:
         chat = common.existing(store, id)

@@ -56,7 +56,9 @@ class TurnlogSession:
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Run = None) -> None:
         """Store all of the items or none."""
-        await self.chat.append(items, format=_FORMAT)
+        # The SDK also takes Chat Completions' blocks in its items, and converts them for the model.
+        spelling = formats.get(_FORMAT)
+        await self.chat.append([spelling.parse(item, checked=False) for item in items])
         # The runner asks for no compaction after a reply that is not from the Responses API.
         last: object = items[-1] if items else None
         if isinstance(last, dict) and last.get("id") == FAKE_RESPONSES_ID:

@@ -167,7 +167,7 @@ class AsyncConversation:
         return AsyncConversation(Handle(chat.runtime, new_id, chat.owner, chat.format, chat.compaction))
 
     async def redact(self, message_id: str, *more: str) -> list[erasure.Erased]:
-        """Erase messages for good, with all that was made from them, here and in forks."""
+        """Erase for good what any id names, with all that was made from it, here and in forks."""
         return await self._chat.runtime.run(erasure.redact, self._chat, (message_id, *more))
 
     async def ingest(self, entries: "Iterable[ingesting.Entry]") -> "ingesting.Ingested":

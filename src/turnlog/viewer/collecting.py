@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from turnlog import Conversation, Message, Part, TranscriptPart, TranscriptTurn, TurnlogError
+from turnlog import Conversation, Part, TranscriptPart, TranscriptTurn, TurnlogError, formats
 from turnlog.events import (
     AmendHeader,
     CallHeader,
@@ -138,7 +138,7 @@ class _Page:
         if event.wire:
             body = event.body["message"] if header.wrapped else event.body
             try:
-                message = Message.of(body, header.format)
+                message = formats.get(header.format).parse(body, checked=False)
                 role, parts = message.role, message.parts
             except TurnlogError:  # a caller's `edit=` may have put anything into a request
                 parts = (Part("other", _spelt(body)),)

@@ -156,17 +156,18 @@ class _Names:
             return []
         record = self.record(header)
         parts = parts_of(record)
+        if record.erased:  # the index may be an old one, and so may mean any call up to it
+            calls = [part for part in parts if part.kind == "tool_call"][: index + 1]
+            if any(self.record(found).body for call in calls for found in self._results(header, call, 0)):
+                raise TurnlogError(
+                    "REDACTED",
+                    f"message {header.id} is erased, so its parts are numbered anew; "
+                    "give the part's `result_id` to erase a tool's result",
+                )
         if index >= len(parts) or parts[index].kind != "tool_call":
             return []
         twins = [at for at, p in enumerate(parts) if p.kind == "tool_call" and p.key == parts[index].key]
-        results = self._results(header, parts[index], twins.index(index) + 1 if len(twins) > 1 else 0)
-        if record.erased and any(self.record(result).body for result in results):
-            raise TurnlogError(
-                "REDACTED",
-                f"message {header.id} is erased, so its parts are numbered anew; "
-                "give the part's `result_id` to erase a tool's result",
-            )
-        return results
+        return self._results(header, parts[index], twins.index(index) + 1 if len(twins) > 1 else 0)
 
     def _tool_call(self, key: str, slot: int) -> list[Header]:
         """The message that holds a tool call's arguments, and the runs and results that answer it."""
