@@ -55,7 +55,7 @@ def check_count(data: bytes, what: str) -> None:
     """Refuse JSON, or the start of it, that holds too many values. It builds none of them."""
     if len(data) <= MAX_VALUES or _marks(data) <= MAX_VALUES:
         return
-    if _marks(_STRING.sub(b"", data, MAX_VALUES + 1)) > MAX_VALUES:
+    if _marks(_STRING.sub(b"0", data, MAX_VALUES + 1)) > MAX_VALUES:
         raise TurnlogError(
             "LIMIT_EXCEEDED",
             f"{what} holds more than {MAX_VALUES:,} JSON values; split it, or give large data as text",
@@ -63,8 +63,8 @@ def check_count(data: bytes, what: str) -> None:
 
 
 def _marks(data: bytes) -> int:
-    """One of these comes before every value and key."""
-    return sum(map(data.count, b"[{,:"))
+    """One of these comes before every value and key, and nothing follows an empty bracket."""
+    return sum(map(data.count, b"[{,:")) - data.count(b"[]") - data.count(b"{}")
 
 
 def plain(value: object, what: str = "the message", depth: int = 0) -> Any:

@@ -73,6 +73,7 @@ def test_the_list_of_kept_messages_wins_over_the_segment(store, path, parent):
     ("kind", "fields"),
     [
         ("voice", {"heard": "Make it green"}),
+        ("queue-operation", {"operation": "voice", "content": "Green"}),
         ("system", {"subtype": "voice", "content": "Green"}),
         ("attachment", {"attachment": {"type": "voice", "clips": [{"text": "Green"}]}}),
     ],

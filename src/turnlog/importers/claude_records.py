@@ -15,6 +15,7 @@ BOOKKEEPING = (
     *("agent-name", "agent-color", "agent-setting", "atis-latch", "speculation-accept", "cost-state"),
     *("tools-used", "api-request", "api-request-blob", "api-request-shape"),
 )
+QUEUE_OPERATIONS = ("enqueue", "dequeue", "remove", "popAll", "popOne")
 # Subtypes of `system` records, which are notices on the screen.
 _NOTICES = (
     *(None, "informational", "turn_duration", "stop_hook_summary", "away_summary", "api_error"),
@@ -91,6 +92,7 @@ class Link(Struct, rename="camel", gc=False):
     attachment: Kind | None = None
     compact_metadata: Compacted | None = None
     message: Kind | str | None = None
+    operation: Any = None
 
 
 class Spoken(Struct, rename="camel", gc=False):
@@ -116,6 +118,8 @@ def kind_of(link: Link) -> tuple[str, bool]:
         name = str(link.attachment.type)
         is_known = name in _ADDED or name.startswith("hook_") or name.endswith(("_reminder", "_delta"))
         return f"`{name}` attachments", is_known
+    if link.type == "queue-operation" and link.operation not in QUEUE_OPERATIONS:
+        return f"`{link.operation}` operations of the queue", False
     if link.type == "system" and link.subtype not in _NOTICES:
         return f"`{link.subtype}` records", False
     return f"`{link.type}` records", link.type in BOOKKEEPING or link.type == "system"

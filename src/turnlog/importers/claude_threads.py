@@ -81,7 +81,7 @@ class Outline:
         if link.uuid in self.places:
             self._source.skip("repeated records")
             return
-        if link.type == "queue-operation":
+        if link.type == "queue-operation" and link.operation in records.QUEUE_OPERATIONS:
             self._queue.apply(decode(data, line.number, records.WHOLE), line)
         spoken = decode(data, line.number, records.SPOKEN) if link.type in ("user", "assistant") else None
         queued = link.attachment is not None and link.attachment.type == "queued_command"
