@@ -132,6 +132,7 @@ def test_an_aborted_turn_is_marked_even_after_it_was_imported(store, tmp_path):
         chat = imported(store, write(tmp_path / "r.jsonl", records[:end]))
     assert [m.text for m in chat.history() if m.header.status == "cancelled"] == ["List"]
     assert not any(turn.alternatives for turn in chat.transcript().turns)
+    assert chat.transcript().turns[0].status == "cancelled"
 
 
 @pytest.mark.parametrize(

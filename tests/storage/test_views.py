@@ -21,7 +21,9 @@ def test_the_views_agree_with_the_api(tmp_path):
     def rows(sql):
         return [tuple(row.values()) for row in db.query(sql)]
 
-    messages = rows("SELECT position, id, role, format, body FROM messages WHERE conversation = 'c'")
+    messages = rows(
+        "SELECT position, id, role, format, body FROM messages WHERE conversation = 'c' ORDER BY 1"
+    )
     assert [(*row[:-1], json.loads(row[-1] or "null")) for row in messages] == [
         (e.seq, e.id, e.header.role, e.header.format, e.body) for e in events if e.kind == "message"
     ]

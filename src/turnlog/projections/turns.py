@@ -136,6 +136,10 @@ class TurnFold:
         if header.role == "assistant" and not self._replying:
             self._calls = []
         self._replying = header.role == "assistant"
+        if (
+            header.seq == turn.position and header.role == "user"
+        ):  # an imported request tells how its turn ended
+            turn.status = header.status
         fresh: set[str] = set()
         for index, part in enumerate(as_message(header, record.body).parts or (Part("text"),)):
             view = self._answered(part, header.slot) if part.kind == "tool_result" else None
