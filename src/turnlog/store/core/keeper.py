@@ -21,6 +21,11 @@ class Kept(ABC):
     position: int  # of its `running` event
 
     @property
+    @abstractmethod
+    def id(self) -> str:
+        """Of that event. A position is not enough: the conversation may be erased, and its id used again."""
+
+    @property
     def progress(self) -> Progress | None:
         """A compaction's newest progress, which this process shows without waiting for it to be saved."""
         return None

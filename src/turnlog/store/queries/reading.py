@@ -17,8 +17,10 @@ def snapshot(chat: Handle) -> tuple[Log, InFlight]:
         earlier, log = log, chat.log()
         # Live rows come and go only with events, so with no new event these belong to this log.
         if log.head.hash == earlier.head.hash:
-            mine = chat.engine.keeper.of(chat.id)
-            in_flight.progress.update({work.position: work.progress for work in mine if work.progress})
+            for work in chat.engine.keeper.of(chat.id):
+                progress = work.progress if work.position <= log.head.position else None
+                if progress and log.record(work.position).header.id == work.id:
+                    in_flight.progress[work.position] = progress
             return earlier, in_flight  # a later revision would claim live rows that were not read
 
 

@@ -166,7 +166,7 @@ class Work(Generic[W]):
                 self._settle(batch, status, failure)
             return batch.position > self._began_after  # until then, a commit that was cut off may yet arrive
 
-        leftover = Leftover(self._chat, self._started.seq, decide)
+        leftover = Leftover(self._chat, self._started, decide)
         with suppress(TurnlogError):
             leftover.tend()
         self._chat.engine.keeper.adopt(leftover)

@@ -170,25 +170,24 @@ def cancel(chat: Handle, turn_id: str) -> bool:
     chat.engine.check_writable()
     log = chat.log()
     target = log.find(turn_id, "turn", "compaction", "message").header
-    mine = chat.engine.keeper.of(chat.id)
+    running = {work.id: work for work in chat.engine.state(log).work.values()}
+    mine = [work for work in chat.engine.keeper.of(chat.id) if work.id in running]
     for work in mine:
         work.save()
-    streaming = [
-        w for w in chat.engine.state(log).work.values() if isinstance(w, CallHeader) and w.turn == target.seq
-    ]
+    streaming = [w for w in running.values() if isinstance(w, CallHeader) and w.turn == target.seq]
     if streaming and not any(work.position == target.seq for work in mine):
         time.sleep(2.5 * TICK)  # so that text which the owner has shown, and not yet saved, is kept
 
-    def decide(batch: Batch) -> set[int]:
+    def decide(batch: Batch) -> set[str]:
         recover(batch)
-        expired = len(batch.settled)
+        before = {work.id for work in batch.state.work.values()}
         if work := batch.state.work.get(target.seq):
             settle(batch, work, "cancelled", None)
-        return set(batch.settled[expired:])
+        return before - {work.id for work in batch.state.work.values()}
 
     ended = chat.write_apart(decide)
     for work in chat.engine.keeper.of(chat.id):
-        if work.position in ended:
+        if work.id in ended:
             work.stop()
     return bool(ended)
 
@@ -201,6 +200,10 @@ class Lease(Kept):
         self._chat, self._work, self._holder = chat, work, holder
         self._renewed = time.monotonic()
         self._renewing: Job[None] | None = None
+
+    @property
+    def id(self) -> str:
+        return self._work.id
 
     def _is_held(self, state: State) -> bool:
         return is_running(state, self._work) and self._holder in (0, state.holder)
@@ -228,11 +231,15 @@ class Leftover(Kept):
     `settle` tells whether that is the end of it.
     """
 
-    def __init__(self, chat: Handle, position: int, settle: Callable[[Batch], bool]) -> None:
-        self.conversation, self.position = chat.id, position
-        self._chat, self._settle = chat, settle
+    def __init__(self, chat: Handle, work: WorkHeader, settle: Callable[[Batch], bool]) -> None:
+        self.conversation, self.position = chat.id, work.seq
+        self._chat, self._work, self._settle = chat, work, settle
         self._since = self._due = time.monotonic()
         self._trying: Job[bool] | None = None
+
+    @property
+    def id(self) -> str:
+        return self._work.id
 
     def tend(self) -> None:
         now = time.monotonic()

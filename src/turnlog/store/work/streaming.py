@@ -21,6 +21,10 @@ class Stream(Kept):
         self._saved = 0
         self._saving: Job[None] | None = None
 
+    @property
+    def id(self) -> str:
+        return self._call.id
+
     def tend(self) -> None:
         if self._saved < len(self.deltas) and not self.stopped and (not self._saving or self._saving.done):
             self._saving = self._chat.start(self._save)
