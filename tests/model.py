@@ -6,7 +6,7 @@ keeps meeting a log that the other has moved. In tests/faults/races.py they work
 
 import copy
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from inspect import isawaitable
@@ -51,7 +51,7 @@ class Bridged:
 class Item:
     id: str
     text: str
-    sources: frozenset = frozenset()  # of a summary: the items that it was made from, at any remove
+    sources: frozenset = frozenset()  # of a summary: its own words, and the items it was made from
     plain: bool = True  # neither a tool call nor a result
 
 
@@ -70,7 +70,7 @@ class Snapshot:
 
 
 class Machine:
-    def __init__(self, stores, seed):
+    def __init__(self, stores, seed, counts):
         self.stores = stores
         self.random = random.Random(seed)
         self.name = f"model-{seed}"
@@ -79,8 +79,11 @@ class Machine:
         self.excluded = {}  # for an item, the position of its exclusion
         self.pinned, self.redacted = set(), set()
         self.requests = {}
+        self.written = []  # every message and summary, on any branch
+        self.names = defaultdict(dict)  # for each kind of id: the items that redacting one erases
         self.appended, self.enqueued = [], []  # texts that wait for the reply, and for the next call
         self.words = 0
+        self.counts = counts  # of the whole run, to show that it had the rarer steps
 
     @property
     def now(self):
@@ -102,8 +105,18 @@ class Machine:
                 item = Item(event.id, texts.pop(0), plain=plain)
                 now.context.append(item)
                 now.history.append(item)
+                self.written.append(item)
+                self.names["message"][item.id] = [item]
+                if plain:
+                    self.names["part"][f"{item.id}.0"] = [item]
+                if event.header.ref:
+                    self.names["queued"][event.header.ref] = [item]
             elif getattr(event.header, "manifest", None):
                 now = restated.pop(0)(now)
+                if event.kind == "compaction":
+                    self.names["compaction"][event.id] = self.written[-1:]
+                    [summary] = [m for m in self.chat().context(len(self.at)).messages if m.stamp]
+                    self.names["summary"][summary.id] = self.written[-1:]
             self.at.append(now)
         assert not texts and not restated
 
@@ -141,7 +154,12 @@ class Machine:
                 assert other.end == self.last_left(other.id, at)
 
     def step(self):
-        steps = [self.append] * 2 + [self.turn] * 6 + [self.compact] * 2 + [self.replace, self.switch] * 2
+        steps = (
+            [self.append] * 2
+            + [self.turn] * 6
+            + [self.compact] * 2
+            + [self.replace, self.switch, self.redact] * 2
+        )
         self.random.choice([*steps, self.rewind, self.exclude, self.pin, self.seldom])()
         self.rests.append(len(self.at) - 1)
         assert self.chat().position() == self.rests[-1]
@@ -195,7 +213,11 @@ class Machine:
             given = [item for item in now.context if item not in kept]
             tail = [item for item in given[-1:] if keep and item.plain and item.id]
             sources = frozenset(s for item in given for s in (item, *item.sources)) - self.redacted
-            now.context = [Item("", text, sources), *(i for i in now.context if i in kept or i in tail)]
+            self.written.append(words := Item("", text))
+            now.context = [
+                Item("", text, sources | {words}),
+                *(i for i in now.context if i in kept or i in tail),
+            ]
             now.compactions.append((len(self.at), list(now.context), len(now.history)))
             return now
 
@@ -212,7 +234,7 @@ class Machine:
 
     def turn(self, replaced=None):
         chat, question = self.chat(), self.word()
-        before, restated, reused = len(self.at) - 1, [], []
+        before, restated, reused, earlier = len(self.at) - 1, [], [], len(self.written)
         if replaced:
             restated.append(lambda now: self.rewound(replaced[2]))
             if self.random.random() < 0.5:
@@ -228,11 +250,13 @@ class Machine:
             self.maybe_enqueue(turn)
             for _ in range(self.random.choice([0, 0, 1, 2])):
                 turn = self.use_tool(turn, stack)
-            said = self.answer(turn, ending)
+            reply_id, said = self.answer(turn, ending)
             if ending in ("raise", "interrupt"):
                 raise Boom if ending == "raise" else KeyboardInterrupt
         self.saw(*said, *self.appended, *self.enqueued)
         self.appended, self.enqueued = [], []
+        self.names["reply"][reply_id] = [item for item in self.written[earlier:] if item.text in said]
+        self.names["turn"][turn.id] = [*reused, *self.written[earlier:]]
         status = {"raise": "error", "cancel": "cancelled", "interrupt": "cancelled"}.get(ending, "complete")
         self.now.turns.append((turn.id, status, replaced[2] if replaced else before, request))
 
@@ -303,8 +327,10 @@ class Machine:
         with self.call(turn) as call:
             self.remember(call)
             self.maybe_enqueue(turn)
-            call.complete(asks(self.random.choice(["a", "b"])))
+            own_id = f"call_{len(self.at)}"
+            call.complete(asks(self.random.choice(["a", "b", own_id])))
         self.saw("", plain=False)
+        self.names["call"][call.id] = asked = self.written[-1:]
         [wanted] = call.tool_calls
         if self.random.random() < 0.2:
             turn.pause()
@@ -315,6 +341,9 @@ class Machine:
             self.maybe_enqueue(turn)
             tool.complete(output)
         self.saw(output, plain=False)
+        self.names["tool run"][tool.id] = answered = self.written[-1:]
+        if wanted.id == own_id:
+            self.names["tool call"][own_id] = asked + answered
         return turn
 
     def answer(self, turn, ending):
@@ -336,7 +365,7 @@ class Machine:
                     call.feed(chunk(finish="stop"))
         except TurnlogError as error:
             assert error.code == {"cut": "STREAM_INCOMPLETE", "cancel": "CANCELLED"}[ending]
-        return said
+        return call.id, said
 
     def rewound(self, position):
         then = self.at[position].copy()
@@ -371,6 +400,7 @@ class Machine:
             left = self.last_left(other.id, len(self.at) - 1)
             self.chat().rewind(other.end)
             self.saw(restated=[lambda now: self.rewound(left)])
+            self.counts["switches"] += 1
             assert self.versions_of(other.id) >= {turn.id, *(version.id for version in turn.alternatives)}
 
     def some(self, items):
@@ -394,13 +424,21 @@ class Machine:
             self.saw()
 
     def seldom(self):
-        self.random.choice([self.redact, self.fork, self.retitle])()
+        self.random.choice([self.fork, self.retitle])()
 
     def redact(self):
-        for item in self.some(i for i in self.now.history if i not in self.redacted):
-            assert item.id in [erased.id for erased in self.chat().redact(item.id)]
-            self.redacted.add(item)
-            self.saw(restated=[self.restate])
+        """Redact by an id of any kind, on any branch. `check` then finds what went and should have stayed."""
+        if not self.names:
+            return
+        kind = min(self.names, key=lambda kind: (self.counts[f"redactions by {kind}"], self.random.random()))
+        id, items = self.random.choice(list(self.names[kind].items())[-6:])
+        erased = self.chat().redact(id)
+        assert {item.id for item in items if item.id and item not in self.redacted} <= {e.id for e in erased}
+        self.redacted.update(items)
+        self.saw(restated=[self.restate] if erased else [])
+        log = b"".join(event.wire or b"" for event in self.chat().events()).decode()
+        assert not any(item.text and item.text in log for item in items)
+        self.counts[f"redactions by {kind}"] += bool(erased)
 
     def fork(self):
         if len(self.at) > 1:
@@ -423,7 +461,7 @@ def run(target, seeds, steps, backend="asyncio"):
         Bridged(portal, AsyncStore(target)) as two,
     ):
         for seed in seeds:
-            machine = Machine([one, two], seed)
+            machine = Machine([one, two], seed, counts)
             with noting(f"seed {seed}"):
                 for _ in range(steps):
                     machine.step()
