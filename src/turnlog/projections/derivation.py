@@ -16,7 +16,8 @@ def is_form_of(made: MessageHeader, source: MessageHeader) -> bool:
 
 def sole_source(header: Header) -> int:
     """The position of the one message that this was made from; 0 for a summary and for an original."""
-    if not isinstance(header, DerivedHeader):
+    # What a caller wrote into a request names the whole context as its source, however short that is.
+    if not isinstance(header, DerivedHeader) or header.edited:
         return 0
     alone = not header.stamp and len(header.sources) == 1 and len(set(header.sources[0])) == 1
     return header.original or (header.sources[0][0] if alone else 0)
