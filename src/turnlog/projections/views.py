@@ -36,7 +36,7 @@ class TranscriptTurn(Struct, kw_only=True):
 
     id: str
     position: int
-    end: int  # its last event: `chat.rewind(turn.end)` makes this version of the turn the live one
+    end: int  # its last event. Of an alternative: where its branch was last left, for `chat.rewind`
     started: datetime
     ended: datetime | None = None
     status: Status = "complete"

@@ -24,6 +24,7 @@ from turnlog.events import (
 )
 from turnlog.messages import Part
 from turnlog.projections.branches import begins_turn
+from turnlog.projections.derivation import stands_for
 from turnlog.projections.redaction.traces import Traces, details_of, parts_of, strings, value_of
 from turnlog.projections.source import Source
 
@@ -118,9 +119,9 @@ class _Names:
 
     def _whole(self, header: Header) -> list[Header]:
         """An event, with the others that hold its text."""
-        if isinstance(header, DerivedHeader) and header.original:
+        if (original := stands_for(header, lambda at: self._headers[at - 1])) is not header:
             # The original of a shortened message would otherwise return to the context in full.
-            return [header, self._headers[header.original - 1]]
+            return [header, original]
         if isinstance(header, DerivedHeader):  # a summary is also in its compaction, and in a model's reply
             maker = next(self._headers[at - 1] for at, rows in self._rows.items() if header in rows)
             return self._whole(maker) if isinstance(maker, CompactionHeader) else [header]

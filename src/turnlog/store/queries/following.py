@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from itertools import islice
 
 from turnlog.errors import TurnlogError
-from turnlog.events import Record, Span
+from turnlog.events import Manifest, Record, Span
 from turnlog.projections.feed import Feed
 from turnlog.projections.records import InFlight
 from turnlog.projections.updates import Update
@@ -74,6 +74,9 @@ class _Follower:
 
     def read(self, *spans: Span) -> list[Record]:
         return self._log.read(*spans)
+
+    def manifest(self, at: int) -> tuple[Record | None, Manifest]:
+        return self._log.manifest(at)
 
     def poll(self) -> list[Update]:
         if updates := list(islice(self._backlog, _AT_ONCE)):
