@@ -22,8 +22,8 @@ from tests.loopback import Say, spell
 from tests.scripted import assistant, chunk, user
 from tests.test_fixture import FOLDER, observed
 from turnlog import Compacted, Compaction, Conversation, Message, PromptCompactor, Store, Turn, Usage
-from turnlog.events import FORMAT_VERSION
 from turnlog.importers import ImportedBranch, ImportedCompaction, ImportedDetails, ImportedMessage
+from turnlog.log.events import FORMAT_VERSION
 
 TOOLS = [{"name": "lookup", "description": "Finds an order."}]
 sent: dict[str, object] = {}  # by call: the request as its caller had it

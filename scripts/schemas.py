@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from turnlog.events import Details, Header, Outcome
-from turnlog.store.moving.exported import Line
+from turnlog.export.lines import Line
+from turnlog.log.events import Details, Header, Outcome
 
 FOLDER = Path(__file__).parents[1] / "schemas"
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"

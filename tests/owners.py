@@ -22,7 +22,7 @@ def operation(function):
     return function
 
 
-class Owner:
+class Parent:
     def __init__(self, name, secret, world):
         self.name, self.secret, self.world, self.rng = name, secret, world, world.rng
         self.exports = []

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from tests.scripted import asks, assistant, exchange, user
 from turnlog import LayeredCompactor
-from turnlog.events import GENESIS, link
+from turnlog.log.events import GENESIS, link
 
 
 def eventful(store, id="c", owner="ann"):

@@ -52,7 +52,7 @@ def test_a_chat_turn_loads_no_heavy_package(tmp_path):
             call.complete("a")
         print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
-    assert "turnlog.store.work.turns" in loaded
+    assert "turnlog.api.turn" in loaded
     assert not {"anyio", "asyncio", "click", "jinja2", "psycopg", "pydantic", "rich", "sqlite_utils"} & {
         *loaded
     }

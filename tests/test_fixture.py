@@ -10,7 +10,7 @@ import pytest
 from tests.faults.support import check_goes_on
 from tests.scripted import refused
 from turnlog import Store
-from turnlog.events import FORMAT_VERSION, Header, Status
+from turnlog.log.events import FORMAT_VERSION, Header, Status
 
 FOLDER = Path(__file__).parent / "fixtures"
 VERSIONS = range(1, FORMAT_VERSION + 1)

@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 
 from tests.tampering import Tables, eventful
 from turnlog import Store
-from turnlog.events import Header
+from turnlog.log.events import Header
 
 ROOT = Path(__file__).parents[1]
 

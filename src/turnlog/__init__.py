@@ -6,6 +6,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from turnlog import recall as recall
     from turnlog import summarizers as summarizers
+    from turnlog.api.blocking import Call as Call
+    from turnlog.api.blocking import Conversation as Conversation
+    from turnlog.api.blocking import Store as Store
+    from turnlog.api.blocking import Tool as Tool
+    from turnlog.api.blocking import Turn as Turn
+    from turnlog.api.call import AsyncCall as AsyncCall
+    from turnlog.api.conversation import AsyncConversation as AsyncConversation
+    from turnlog.api.store import AsyncStore as AsyncStore
+    from turnlog.api.tool import AsyncTool as AsyncTool
+    from turnlog.api.turn import AsyncTurn as AsyncTurn
+    from turnlog.audit.verifying import Report as Report
+    from turnlog.commands.tools import ToolCall as ToolCall
     from turnlog.compaction.contract import Compacted as Compacted
     from turnlog.compaction.contract import Compaction as Compaction
     from turnlog.compaction.contract import CompactionContext as CompactionContext
@@ -14,13 +26,16 @@ if TYPE_CHECKING:
     from turnlog.compaction.contract import SummaryRequest as SummaryRequest
     from turnlog.compaction.layered import LayeredCompactor as LayeredCompactor
     from turnlog.compaction.prompt import PromptCompactor as PromptCompactor
+    from turnlog.engine.listing import ConversationInfo as ConversationInfo
+    from turnlog.erasure.redacting import Erased as Erased
     from turnlog.errors import DuplicateTurn as DuplicateTurn
     from turnlog.errors import TurnlogError as TurnlogError
-    from turnlog.events import Stamp as Stamp
-    from turnlog.events import Usage as Usage
+    from turnlog.export.restoring import Restored as Restored
     from turnlog.formats.base import Repair as Repair
-    from turnlog.messages import Message as Message
-    from turnlog.messages import Part as Part
+    from turnlog.log.events import Stamp as Stamp
+    from turnlog.log.events import Usage as Usage
+    from turnlog.log.messages import Message as Message
+    from turnlog.log.messages import Part as Part
     from turnlog.projections.context import Context as Context
     from turnlog.projections.diffs import Diff as Diff
     from turnlog.projections.explanations import Explanation as Explanation
@@ -31,27 +46,20 @@ if TYPE_CHECKING:
     from turnlog.projections.views import Transcript as Transcript
     from turnlog.projections.views import TranscriptPart as TranscriptPart
     from turnlog.projections.views import TranscriptTurn as TranscriptTurn
-    from turnlog.store.audit.verifying import Report as Report
-    from turnlog.store.blocking import Call as Call
-    from turnlog.store.blocking import Conversation as Conversation
-    from turnlog.store.blocking import Store as Store
-    from turnlog.store.blocking import Tool as Tool
-    from turnlog.store.blocking import Turn as Turn
-    from turnlog.store.changes.erasure import Erased as Erased
-    from turnlog.store.conversation import AsyncConversation as AsyncConversation
-    from turnlog.store.moving.restoring import Restored as Restored
-    from turnlog.store.queries.listing import ConversationInfo as ConversationInfo
-    from turnlog.store.queries.searching import Hit as Hit
-    from turnlog.store.rebuilding import Rebuild as Rebuild
-    from turnlog.store.store import AsyncStore as AsyncStore
-    from turnlog.store.work.calls import AsyncCall as AsyncCall
-    from turnlog.store.work.tools import AsyncTool as AsyncTool
-    from turnlog.store.work.tools import ToolCall as ToolCall
-    from turnlog.store.work.turns import AsyncTurn as AsyncTurn
+    from turnlog.rebuild.rebuilding import Rebuild as Rebuild
+    from turnlog.search.searching import Hit as Hit
     from turnlog.tokens import chars_over_four as chars_over_four
 
 # A name is loaded when it is first asked for, so a program pays only for what it uses.
 _NAMES = {
+    "api.blocking": ("Call", "Conversation", "Store", "Tool", "Turn"),
+    "api.call": ("AsyncCall",),
+    "api.conversation": ("AsyncConversation",),
+    "api.store": ("AsyncStore",),
+    "api.tool": ("AsyncTool",),
+    "api.turn": ("AsyncTurn",),
+    "audit.verifying": ("Report",),
+    "commands.tools": ("ToolCall",),
     "compaction.contract": (
         "Compacted",
         "Compaction",
@@ -62,10 +70,13 @@ _NAMES = {
     ),
     "compaction.layered": ("LayeredCompactor",),
     "compaction.prompt": ("PromptCompactor",),
+    "engine.listing": ("ConversationInfo",),
+    "erasure.redacting": ("Erased",),
     "errors": ("DuplicateTurn", "TurnlogError"),
-    "events": ("Stamp", "Usage"),
+    "export.restoring": ("Restored",),
     "formats.base": ("Repair",),
-    "messages": ("Message", "Part"),
+    "log.events": ("Stamp", "Usage"),
+    "log.messages": ("Message", "Part"),
     "projections.context": ("Context",),
     "projections.diffs": ("Diff",),
     "projections.explanations": ("Explanation",),
@@ -74,18 +85,8 @@ _NAMES = {
     "projections.stats": ("Stats",),
     "projections.updates": ("Update",),
     "projections.views": ("Transcript", "TranscriptPart", "TranscriptTurn"),
-    "store.audit.verifying": ("Report",),
-    "store.blocking": ("Call", "Conversation", "Store", "Tool", "Turn"),
-    "store.changes.erasure": ("Erased",),
-    "store.conversation": ("AsyncConversation",),
-    "store.moving.restoring": ("Restored",),
-    "store.queries.listing": ("ConversationInfo",),
-    "store.queries.searching": ("Hit",),
-    "store.rebuilding": ("Rebuild",),
-    "store.store": ("AsyncStore",),
-    "store.work.calls": ("AsyncCall",),
-    "store.work.tools": ("AsyncTool", "ToolCall"),
-    "store.work.turns": ("AsyncTurn",),
+    "rebuild.rebuilding": ("Rebuild",),
+    "search.searching": ("Hit",),
     "tokens": ("chars_over_four",),
 }
 _MODULES = ("recall", "summarizers")

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from turnlog import formats, words
+from turnlog.api.blocking import Conversation
+from turnlog.api.conversation import AsyncConversation
 from turnlog.errors import TurnlogError, shown
-from turnlog.events import DerivedHeader, ExcludeHeader
-from turnlog.messages import Message
+from turnlog.log.events import DerivedHeader, ExcludeHeader
+from turnlog.log.messages import Message
 from turnlog.projections import recalled
 from turnlog.projections.records import Event
-from turnlog.store.blocking import Conversation
-from turnlog.store.conversation import AsyncConversation
-from turnlog.store.queries.searching import MAX_QUERY, Hit
+from turnlog.search.searching import MAX_QUERY, Hit
 from turnlog.values import Json
 
 NAME = "recall"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from turnlog import values
-from turnlog.messages import Message, Part
+from turnlog.log.messages import Message, Part
 
 _TOOL_FRAME = 15  # the id and the markup around a call or a result
 _IMAGE = 1_100  # providers scale an image down, so its bytes say nothing of its price

@@ -13,7 +13,7 @@ from itertools import accumulate
 from operator import add
 
 from turnlog import values
-from turnlog.messages import Message
+from turnlog.log.messages import Message
 
 _MAX_TERM = 64  # characters of a word that are indexed
 _MAX_QUERY_TERMS = 16

@@ -19,7 +19,7 @@ MODES = (
     *(("sync", fault) for fault in ("error", "outage", "cancel")),
     *((api, fault) for api in ("asyncio", "trio") for fault in ("error", "cancel")),
 )
-_WRITES = ("commit", "delete", "mend", "scrub")
+_WRITES = ("commit", "delete", "repair_head", "purge_erased")
 
 
 class Saboteur:

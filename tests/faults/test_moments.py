@@ -11,7 +11,7 @@ import pytest
 from tests.faults.support import LONG_LEASE, eventually, unsettled
 from tests.scripted import asks, chunk, exchange, refused, sent, shown, user
 from turnlog import AsyncStore, DuplicateTurn, Store, TurnlogError
-from turnlog.store.core.log import Log
+from turnlog.projections.reader import Log
 
 
 def around_next(store, step, instead):

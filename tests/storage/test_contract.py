@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.scripted import refused
+from turnlog.log.rows import Commit, Head, Live, Row
 from turnlog.storage import open_backend
-from turnlog.storage.contract import Commit, Head, Live, Row
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_erasing_takes_salt_and_body_alone(backend):
     commit = step(Head("c"), b"1", b"2", b"3")
     other = apply(backend, step(Head("d"), b"1"))
     head = apply(backend, step(apply(backend, commit), b"4", erased=[1, 3]))
-    backend.scrub()
+    backend.purge_erased()
     assert backend.read(head, [(1, 4)])[1] == b"\n2\n\n4"
     assert backend.rows(head, 1, 1) == [replace(commit.rows[0], salt=None, body=None)]
     assert backend.read(other, [(1, 1)])[1] == b"1"
@@ -174,15 +174,15 @@ def test_a_deleted_conversation_is_not_confused_with_its_successor(backend):
 
 def test_logs_are_surveyed_in_the_order_they_began(backend):
     first, second = (apply(backend, step(Head(id), b"1", b"2")) for id in "ba")
-    assert [backend.survey(key) for key in (0, first.key, second.key)] == [(first, 2), (second, 2), None]
+    assert [backend.next_log(key) for key in (0, first.key, second.key)] == [(first, 2), (second, 2), None]
 
 
 def test_a_head_is_mended_only_to_fit_its_log(backend):
     head = apply(backend, step(Head("c"), b"1", b"2", label="old"))
     apply(backend, step(Head("taken"), b"1"))
-    assert not backend.mend(replace(head, position=1), {})
-    assert not backend.mend(replace(head, id="taken"), {})
-    assert backend.mend(replace(head, owner="u"), {1: "new", 2: None})
+    assert not backend.repair_head(replace(head, position=1), {})
+    assert not backend.repair_head(replace(head, id="taken"), {})
+    assert backend.repair_head(replace(head, owner="u"), {1: "new", 2: None})
     mended = backend.head("c")
     assert mended == replace(head, owner="u", revision=mended.revision) and mended.revision > head.revision
     assert [row.label for row in backend.rows(head, 1, 2)] == ["new", None]

@@ -14,8 +14,8 @@ from tests.postgres import Server, sql
 from tests.scripted import exchange, refused, user
 from tests.storage.relay import Relay
 from turnlog import Store
+from turnlog.log.rows import Commit, Head, Live
 from turnlog.storage import open_backend
-from turnlog.storage.contract import Commit, Head, Live
 from turnlog.storage.postgres import connections, watchdog
 
 

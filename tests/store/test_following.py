@@ -10,13 +10,12 @@ import pytest
 
 from tests.scripted import asks, assistant, chunk, exchange, refused, result, shown, summarising, user
 from turnlog import AsyncStore, Compacted, Compaction, Message, Store
-from turnlog.store.core import keeper
-from turnlog.store.queries import following
+from turnlog.engine import following, heartbeat
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(keeper, "TICK", 0.005)
+    monkeypatch.setattr(heartbeat, "TICK", 0.005)
 
 
 def new(chat, cursor=0):

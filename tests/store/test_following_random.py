@@ -116,7 +116,7 @@ class Play:
 
     def save(self):
         """Do now what the background thread would soon do, so that a seed always plays the same."""
-        for work in self.chat._inner._chat.engine.keeper.of():
+        for work in self.chat._inner._chat.engine.heartbeat.of():
             work.save()
 
     def turn(self, opening, *, resumed=False):

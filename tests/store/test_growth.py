@@ -4,7 +4,7 @@ import pytest
 
 from tests.scripted import assistant, exchange, sent, summarising, user
 from turnlog import Store
-from turnlog.store.core.log import Log
+from turnlog.projections.reader import Log
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from tests.owners import OPERATIONS, Owner
+from tests.owners import OPERATIONS, Parent
 from turnlog import Store, TurnlogError
 from turnlog.importers import import_files
 
@@ -19,8 +19,8 @@ class World:
     def __init__(self, seed, stores, auditor, folder):
         self.rng, self.stores, self.auditor, self.folder = random.Random(seed), stores, auditor, folder
         self.owners = [
-            Owner("alice-of-acme", "acmesecret", self),
-            Owner("bob-of-zenith", "zenithsecret", self),
+            Parent("alice-of-acme", "acmesecret", self),
+            Parent("bob-of-zenith", "zenithsecret", self),
         ]
         self.listed, self.lines = {}, {}
         self.last_owner = {}

@@ -8,7 +8,7 @@ def test_text_saved_just_after_a_follower_read_the_live_rows_is_not_missed(store
         monkeypatch.undo()
         rows = engine.backend.live(head)
         call.feed(chunk("Hello", "stop"))
-        for work in engine.keeper.of("c"):
+        for work in engine.heartbeat.of("c"):
             work.save()
         return rows
 

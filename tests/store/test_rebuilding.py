@@ -8,7 +8,7 @@ from tests.scripted import asks, assistant, exchange, refused, result, sent, sho
 from tests.shared_data import shared
 from turnlog import AsyncStore, Compaction, LayeredCompactor, Message, PromptCompactor, Store, TurnlogError
 from turnlog.importers import import_files
-from turnlog.store.moving.entries import ImportedCompaction, ImportedMessage
+from turnlog.ingest.entries import ImportedCompaction, ImportedMessage
 
 TOOLS = [{"type": "function", "function": {"name": "lookup", "description": "Looks things up. " * 20}}]
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.scripted import exchange, refused, sent, user
 from turnlog import Store
+from turnlog.engine import cache
 from turnlog.errors import DuplicateTurn
-from turnlog.store.core import cache
 
 
 def test_a_handle_with_an_owner_refuses_another_s_conversation(store):

@@ -6,8 +6,8 @@ import pytest
 from tests.scripted import assistant, exchange, refused, sent, user
 from tests.tampering import Tables, eventful
 from turnlog import AsyncStore, Store
-from turnlog.store.audit import inspecting
-from turnlog.store.moving import grafting
+from turnlog.audit import salvage
+from turnlog.export import merging
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_later_redaction_reaches_the_copy_and_its_forks(store, tmp_path):
 
 
 def test_a_redaction_during_the_export_is_taken_along(store, other, monkeypatch):
-    monkeypatch.setattr(inspecting, "BLOCK", 64)
+    monkeypatch.setattr(salvage, "BLOCK", 64)
     chat = store.conversation("c")
     chat.append([user(f"{n} " + "x" * 5000) for n in range(200)])
     blocks = store.export(everything=True)
@@ -145,7 +145,7 @@ def test_every_cut_is_noticed_and_leaves_whole_conversations(store):
 
 
 def test_a_long_log_is_stored_in_stretches_and_resumes(store, other, monkeypatch):
-    monkeypatch.setattr(grafting, "HELD_BYTES", 3000)
+    monkeypatch.setattr(merging, "HELD_BYTES", 3000)
     chat = eventful(store)
     lines = lines_of(store)
     with refused("INVALID_FILE"):

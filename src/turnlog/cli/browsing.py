@@ -6,7 +6,7 @@ import msgspec
 from turnlog.cli import common, terminal
 from turnlog.cli.layout import Tinted, dim, print_rows, say
 from turnlog.cli.terminal import counted
-from turnlog.events import (
+from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     CompactionHeader,
@@ -20,7 +20,7 @@ from turnlog.events import (
 )
 from turnlog.projections.outline import preview
 from turnlog.projections.records import Event, outcome_of
-from turnlog.projections.source import as_message
+from turnlog.projections.stored import as_message
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 
 from turnlog import Conversation, Store, TurnlogError
 from turnlog.cli.terminal import counted
-from turnlog.events import MessageHeader
+from turnlog.log.events import MessageHeader
 
 T = TypeVar("T")
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import click
 
 from turnlog import Store
+from turnlog.audit.salvage import Problem
+from turnlog.audit.verifying import Report
 from turnlog.cli import common, terminal
 from turnlog.cli.layout import say, tint
 from turnlog.cli.outputs import output
 from turnlog.cli.terminal import counted
 from turnlog.cli.upkeep import require_sound, verified
-from turnlog.store.audit.inspecting import Problem
-from turnlog.store.audit.verifying import Report
 
 
 @click.command()

@@ -14,7 +14,7 @@ from turnlog.cli.layout import dim, print_rows, say
 from turnlog.cli.outputs import output
 from turnlog.cli.terminal import counted, one_line
 from turnlog.errors import InvalidOptions
-from turnlog.store.rebuilding import RebuiltCall, Totals
+from turnlog.rebuild.rebuilding import RebuiltCall, Totals
 
 
 @click.command("rebuild", short_help="Compare what other compaction policies would have cost.")

@@ -8,10 +8,10 @@ import click
 from msgspec.structs import asdict
 
 from turnlog import TurnlogError
+from turnlog.audit.verifying import Report
 from turnlog.cli import common, terminal
 from turnlog.cli.layout import dim, print_rows, say, tint
 from turnlog.cli.terminal import counted, one_line
-from turnlog.store.audit.verifying import Report
 
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 _REMAINS = "backups and exports, and on PostgreSQL dead rows until a vacuum"

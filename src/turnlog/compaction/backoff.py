@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from turnlog.events import CompactionHeader, Trigger
-from turnlog.messages import Message
+from turnlog.log.events import CompactionHeader, Trigger
+from turnlog.log.messages import Message
 
 _LONGEST_WAIT = 64  # messages
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from turnlog.errors import InvalidOptions, TurnlogError, shown
-from turnlog.events import Failure, Trigger, Usage
-from turnlog.messages import Message
+from turnlog.log.events import Failure, Trigger, Usage
+from turnlog.log.messages import Message
 from turnlog.projections.usage import ContextUsage
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class Cancelled:
     def wait(self, timeout: float | None = None) -> Any:
         """Block until it is, or `timeout` has passed. On an event loop, an endless wait is to be awaited."""
         if timeout is None:
-            from turnlog.compaction.waiting import is_on_a_loop
+            from turnlog.compaction.async_bridge import is_on_a_loop
 
             if is_on_a_loop():
                 return self
@@ -137,7 +137,7 @@ class CompactionContext:
 
     def resolve(self, awaitable: Awaitable[T]) -> T:
         """Wait, from a synchronous compactor, for something asynchronous. Cancellation ends the wait."""
-        from turnlog.compaction.waiting import on_a_new_loop
+        from turnlog.compaction.async_bridge import on_a_new_loop
 
         return on_a_new_loop(awaitable, self.cancelled)
 

@@ -6,15 +6,15 @@ from fractions import Fraction
 from math import ceil
 from typing import TYPE_CHECKING
 
-from turnlog.compaction.asking import SummaryFailed
 from turnlog.compaction.contract import Compacted, CompactionContext, CompactionState, Estimator, Summarize
 from turnlog.compaction.options import LayeredOptions
 from turnlog.compaction.shortening import collapsed, truncated
 from turnlog.compaction.standalone import Standalone
+from turnlog.compaction.summarizer_call import SummaryFailed
 from turnlog.compaction.summary import HEADING, SummaryWriter, is_conversation, is_summary
-from turnlog.events import Failure
 from turnlog.formats import exchanges
-from turnlog.messages import Flag, Message
+from turnlog.log.events import Failure
+from turnlog.log.messages import Flag, Message
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
@@ -80,7 +80,7 @@ class LayeredCompactor:
         self, messages: Iterable[object], *, format: str = "openai-chat", dropped: Iterable[object] = ()
     ) -> Compacted:
         """`run` for an async host. An async summariser runs on the caller's event loop."""
-        from turnlog.compaction.waiting import on_a_thread
+        from turnlog.compaction.async_bridge import on_a_thread
 
         alone = Standalone(messages, dropped, format, self.estimator)
         return await on_a_thread(lambda portal: self._run(alone, portal), alone.cancelled)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from turnlog.errors import InvalidOptions
-from turnlog.events import Trigger
+from turnlog.log.events import Trigger
 
 
 def _whole(value: object) -> object:

@@ -6,10 +6,10 @@ from math import ceil
 
 from turnlog import formats, tokens
 from turnlog.compaction.contract import Estimator
-from turnlog.events import DerivedHeader, Trigger, TurnHeader
 from turnlog.formats.pairing import exchange_end
-from turnlog.messages import Message
-from turnlog.projections.derivation import is_form_of
+from turnlog.log.derivation import is_form_of
+from turnlog.log.events import DerivedHeader, Trigger, TurnHeader
+from turnlog.log.messages import Message
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
 

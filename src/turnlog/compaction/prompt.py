@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from turnlog.compaction.contract import Compacted, CompactionContext, CompactionState, Estimator, Summarize
 from turnlog.compaction.options import PromptOptions
 from turnlog.compaction.summary import HEADING, SummaryWriter, is_appendix, is_conversation
-from turnlog.events import Stamp
-from turnlog.messages import Message
+from turnlog.log.events import Stamp
+from turnlog.log.messages import Message
 
 _APPENDIX_HEADING = "[Recent user messages, oldest first]\n"
 _APPENDIX_TEXTS = 10

@@ -7,7 +7,7 @@ from itertools import count
 from msgspec import Struct
 
 from turnlog.compaction.contract import Quote
-from turnlog.messages import Message, Part
+from turnlog.log.messages import Message, Part
 from turnlog.tokens import estimate_text
 
 Segment = str | Quote

@@ -10,7 +10,7 @@ from turnlog.compaction.contract import Compacted
 from turnlog.compaction.plan import Plan
 from turnlog.compaction.validation import invalid, validate
 from turnlog.errors import shown
-from turnlog.messages import Flag, Message
+from turnlog.log.messages import Flag, Message
 
 _MOST_CALLS = 100_000
 

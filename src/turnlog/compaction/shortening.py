@@ -2,9 +2,9 @@
 
 import re
 
-from turnlog.events import Stamp
 from turnlog.formats import map_results
-from turnlog.messages import Message
+from turnlog.log.events import Stamp
+from turnlog.log.messages import Message
 
 _MARK = re.compile(r"\s*\[Truncated: \d{1,12} chars total, showing first \d{1,12}\]")
 

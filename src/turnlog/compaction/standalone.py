@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from turnlog.compaction.contract import Compacted, CompactionContext, Estimator
 from turnlog.errors import InvalidOptions
 from turnlog.formats import convert, parse
-from turnlog.messages import Message
+from turnlog.log.messages import Message
 from turnlog.projections.usage import ContextUsage
 from turnlog.tokens import estimate_messages
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from turnlog.compaction.asking import SummaryFailed, ask, usable_text
 from turnlog.compaction.contract import CompactionContext, Quote, Summarize, SummaryRequest
 from turnlog.compaction.quoting import Entry, entries, fenced
+from turnlog.compaction.summarizer_call import SummaryFailed, ask, usable_text
 from turnlog.compaction.words import count_words, first_words
-from turnlog.events import Stamp, Usage
 from turnlog.formats import is_overflow
-from turnlog.messages import Flag, Message
+from turnlog.log.events import Stamp, Usage
+from turnlog.log.messages import Flag, Message
 
 HEADING = "[Conversation Summary]\n"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from turnlog import formats
 from turnlog.errors import TurnlogError
-from turnlog.events import Stamp
-from turnlog.messages import Flag, Message, Part
+from turnlog.log.events import Stamp
+from turnlog.log.messages import Flag, Message, Part
 
 _FIX = "keep each tool call with its results directly after it, or drop them together"
 _BETWEEN = "between tool calls and their results"

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.events import Role
 from turnlog.formats import anthropic_rules as rules
 from turnlog.formats import blocks
 from turnlog.formats.base import Note, Rendering, Scene
 from turnlog.formats.blocks import field, invalid, objects, optional
 from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.replies.anthropic import AnthropicAssembler, read_reply
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import Role
+from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference")

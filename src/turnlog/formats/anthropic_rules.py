@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from turnlog.events import DerivedHeader
 from turnlog.formats import server_tools
 from turnlog.formats.base import Note, Scene, origins
 from turnlog.formats.blocks import NO_OUTPUT, call_part, is_legal_id
 from turnlog.formats.edits import select
 from turnlog.formats.registry import derive
 from turnlog.formats.translation import system_as_user
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import DerivedHeader
+from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 THINKING = ("thinking", "redacted_thinking")

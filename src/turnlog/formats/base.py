@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from turnlog import tokens, values
-from turnlog.events import Delta, Failure, MessageHeader, Role, Usage
 from turnlog.formats.blocks import invalid
 from turnlog.formats.shapes import Vouched
-from turnlog.messages import Flag, Message, Part
+from turnlog.log.events import Delta, Failure, MessageHeader, Role, Usage
+from turnlog.log.messages import Flag, Message, Part
 from turnlog.values import Json
 
 Note = Callable[[str, str], None]  # lists a repair of the message in hand: its kind and its detail

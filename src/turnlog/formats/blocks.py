@@ -7,7 +7,7 @@ import msgspec
 
 from turnlog import values
 from turnlog.errors import TurnlogError
-from turnlog.messages import Part
+from turnlog.log.messages import Part
 from turnlog.values import Json
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from turnlog import tokens, values
 from turnlog.errors import InvalidOptions
-from turnlog.events import MessageHeader, Role
 from turnlog.formats.registry import get, parse, revise
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import MessageHeader, Role
+from turnlog.log.messages import Flag, Message, Part, body_of
 
 REDACTED = "[redacted]"
 

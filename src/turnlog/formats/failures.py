@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from turnlog.events import Failure
+from turnlog.log.events import Failure
 
 # What OpenAI, Anthropic, Gemini and the servers that imitate them say. A rate limit also speaks of tokens,
 # so no phrase here is as short as that.

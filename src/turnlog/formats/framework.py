@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from turnlog.events import Delta
 from turnlog.formats.base import Assembler, Format, Rendering, Reply
 from turnlog.formats.blocks import objects
+from turnlog.log.events import Delta
 from turnlog.values import Json
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.events import Role
 from turnlog.formats import blocks, gemini_parts
 from turnlog.formats.base import Note, Rendering, Scene
 from turnlog.formats.blocks import invalid, objects
@@ -13,7 +12,8 @@ from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.registry import derive
 from turnlog.formats.replies.gemini import GeminiAssembler, read_reply
 from turnlog.formats.translation import system_as_user
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import Role
+from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _ROLES: dict[str, Role] = {

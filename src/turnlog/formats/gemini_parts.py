@@ -7,7 +7,7 @@ from typing import Any
 from turnlog import values
 from turnlog.formats import blocks
 from turnlog.formats.blocks import field, objects, optional
-from turnlog.messages import Part
+from turnlog.log.messages import Part
 from turnlog.values import Json
 
 # A response is an object, so clients wrap plain text in one of these.

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from turnlog.formats.base import Repair, origins
 from turnlog.formats.edits import compose, placeholder, select, tool_result
+from turnlog.formats.open_calls import Waiting
 from turnlog.formats.registry import get, revise
-from turnlog.formats.waiting import Waiting
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.messages import Flag, Message, Part, body_of
 
 INTERRUPTED = "The tool call was interrupted, outcome unknown. It may or may not have taken effect."
 NOT_EXECUTED = "The tool call was not executed: its arguments were cut off or were not a JSON object."

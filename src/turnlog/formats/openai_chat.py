@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.events import DEFAULT_FORMAT, Role
 from turnlog.formats import blocks
 from turnlog.formats.base import Note, Rendering
 from turnlog.formats.blocks import field, invalid, objects, optional
 from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.replies.openai_chat import ChatAssembler, read_reply
-from turnlog.messages import Flag, Part
+from turnlog.log.events import DEFAULT_FORMAT, Role
+from turnlog.log.messages import Flag, Part
 from turnlog.values import Json
 
 _ROLES: dict[str, Role] = {

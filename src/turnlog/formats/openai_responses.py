@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.events import Role
 from turnlog.formats import blocks
 from turnlog.formats.base import Note, Rendering, Scene, origins
 from turnlog.formats.blocks import field, invalid, objects, optional
@@ -11,7 +10,8 @@ from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.registry import revise
 from turnlog.formats.replies.openai_responses import ResponsesAssembler, read_reply
 from turnlog.formats.responses_tools import INPUT_BLOCKS, is_call, is_result, read_call, write_result
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import Role
+from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _ROLES: dict[str, Role] = {

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from turnlog.formats.base import Repair
 from turnlog.formats.matching import Match, Step, separate_twins
 from turnlog.formats.registry import get
-from turnlog.messages import Message
+from turnlog.log.messages import Message
 
 
 def exchange_end(messages: Sequence[Message], start: int) -> int:

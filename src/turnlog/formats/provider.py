@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.events import Delta
 from turnlog.formats import shapes
 from turnlog.formats.base import Assembler, Format, Reply
+from turnlog.log.events import Delta
 from turnlog.values import Json
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.events import Role, Usage
 from turnlog.formats import blocks
 from turnlog.formats.base import Reply
 from turnlog.formats.blocks import count, field, invalid, objects, optional
 from turnlog.formats.framework import FrameworkFormat
-from turnlog.messages import Flag, Part
+from turnlog.log.events import Role, Usage
+from turnlog.log.messages import Flag, Part
 from turnlog.values import Json
 
 # Pydantic AI stamps a part that has no time with the time of loading, which would differ at every load.

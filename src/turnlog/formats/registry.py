@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from turnlog import format_table
 from turnlog.errors import TurnlogError
 from turnlog.formats import shapes
 from turnlog.formats.base import Format, origins
 from turnlog.formats.blocks import invalid
-from turnlog.messages import Message, Part
+from turnlog.log import format_table
+from turnlog.log.messages import Message, Part
 from turnlog.values import Json
 
 get: Callable[[str], Format] = format_table.load

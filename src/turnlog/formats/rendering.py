@@ -6,7 +6,6 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from turnlog.events import DerivedHeader, Role
 from turnlog.formats.base import Rendering, Repair, Scene, origins
 from turnlog.formats.blocks import is_legal_id
 from turnlog.formats.edits import select
@@ -14,7 +13,8 @@ from turnlog.formats.matching import Step, call_order, calls_of, renamed
 from turnlog.formats.pairing import Pairer, exchange_end
 from turnlog.formats.registry import derive, get, revise
 from turnlog.formats.translation import portable
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import DerivedHeader, Role
+from turnlog.log.messages import Flag, Message, Part, body_of
 
 CONTINUE = "[Your reply was cut off. Continue from where it stopped.]"
 

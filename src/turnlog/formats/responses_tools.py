@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnlog.formats import blocks
-from turnlog.messages import Part
+from turnlog.log.messages import Part
 from turnlog.values import Json
 
 INPUT_BLOCKS = ("input_text", "input_image", "input_file")

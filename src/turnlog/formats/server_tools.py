@@ -5,7 +5,7 @@ from itertools import chain
 
 from turnlog.formats.base import Scene
 from turnlog.formats.registry import revise
-from turnlog.messages import Flag, Message, body_of
+from turnlog.log.messages import Flag, Message, body_of
 from turnlog.values import Json
 
 _CALLS = ("server_tool_use", "mcp_tool_use")

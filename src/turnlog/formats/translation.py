@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from turnlog import values
 from turnlog.errors import TurnlogError
-from turnlog.events import Role
 from turnlog.formats.base import Format, Note, Scene
 from turnlog.formats.blocks import NO_OUTPUT, base64_of
 from turnlog.formats.registry import derive, get
-from turnlog.messages import Flag, Message, Part, body_of
+from turnlog.log.events import Role
+from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
 _AROUND_ARGUMENTS = 5  # the most levels of a body that hold a call's arguments

@@ -3,7 +3,7 @@
 from turnlog.importers.importing import Import, Imported, ImportReport, import_files
 from turnlog.importers.layouts import FORMATS
 from turnlog.importers.source import Problem
-from turnlog.store.moving.entries import (
+from turnlog.ingest.entries import (
     ImportedBranch,
     ImportedCompaction,
     ImportedDetails,

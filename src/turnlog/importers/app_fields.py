@@ -4,7 +4,7 @@ from typing import Any
 
 from turnlog import Message, Usage
 from turnlog.importers.source import Source, at
-from turnlog.store.moving.entries import ImportedMessage
+from turnlog.ingest.entries import ImportedMessage
 
 _TIMES = ("timestamp", "created_at", "createdAt", "create_time")
 _MARKS = frozenset((*_TIMES, "parentId", "parent_id", "childrenIds", "usage"))  # no API's message has these

@@ -12,7 +12,7 @@ from turnlog import Message
 from turnlog.importers.reading import Damage
 from turnlog.importers.source import Found, Source, usable_id
 from turnlog.importers.trees import Tree, read_export
-from turnlog.store.moving.entries import ImportedMessage
+from turnlog.ingest.entries import ImportedMessage
 
 _KEPT = ("attachments", "citations", "content_references")  # of a message's metadata
 _TEXT_FIELDS = ("user_profile", "user_instructions", "title", "url", "text", "result", "content")

@@ -13,7 +13,7 @@ from turnlog import Message
 from turnlog.importers.reading import Damage
 from turnlog.importers.source import Found, Source, at, usable_id
 from turnlog.importers.trees import Tree, read_export
-from turnlog.store.moving.entries import ImportedMessage
+from turnlog.ingest.entries import ImportedMessage
 from turnlog.values import Json
 
 _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": "system"}

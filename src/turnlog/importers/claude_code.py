@@ -12,13 +12,7 @@ from turnlog.importers.claude_records import BOOKKEEPING, TITLES, Line
 from turnlog.importers.claude_threads import Outline, Step, Thread
 from turnlog.importers.reading import as_utf8, decode
 from turnlog.importers.source import Found, Source, at, moment, usable_id
-from turnlog.store.moving.entries import (
-    Entry,
-    ImportedBranch,
-    ImportedCompaction,
-    ImportedDetails,
-    ImportedMessage,
-)
+from turnlog.ingest.entries import Entry, ImportedBranch, ImportedCompaction, ImportedDetails, ImportedMessage
 
 _MARKS = ("uuid", "sessionId", "leafUuid", "snapshot")
 

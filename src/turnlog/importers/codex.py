@@ -13,13 +13,7 @@ from turnlog.importers.codex_files import Record
 from turnlog.importers.codex_records import as_message
 from turnlog.importers.reading import as_utf8
 from turnlog.importers.source import Found, Source, at, usable_id
-from turnlog.store.moving.entries import (
-    Entry,
-    ImportedBranch,
-    ImportedCompaction,
-    ImportedDetails,
-    ImportedMessage,
-)
+from turnlog.ingest.entries import Entry, ImportedBranch, ImportedCompaction, ImportedDetails, ImportedMessage
 
 # How the user messages begin that Codex writes itself. A rollback does not count them as turns.
 _INJECTED = (

@@ -7,7 +7,7 @@ from typing import Any
 from turnlog import Message, formats
 from turnlog.importers.codex_files import Record
 from turnlog.importers.source import at
-from turnlog.store.moving.entries import ImportedMessage
+from turnlog.ingest.entries import ImportedMessage
 from turnlog.values import Json
 
 _FORMAT = "openai-responses"

@@ -13,7 +13,7 @@ from turnlog.importers import codex_files, files
 from turnlog.importers.layouts import EXPORT, FORMATS, LAYOUTS
 from turnlog.importers.reading import as_utf8
 from turnlog.importers.source import File, Found, Problem, Source
-from turnlog.store.moving.entries import Ingested
+from turnlog.ingest.entries import Ingested
 
 Paths = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 

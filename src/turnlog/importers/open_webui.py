@@ -10,7 +10,7 @@ from turnlog.importers import app_fields
 from turnlog.importers.reading import Damage
 from turnlog.importers.source import Found, Source, at, strings, usable_id
 from turnlog.importers.trees import Tree, read_export
-from turnlog.store.moving.entries import ImportedMessage
+from turnlog.ingest.entries import ImportedMessage
 
 
 def recognises(value: Any) -> bool:

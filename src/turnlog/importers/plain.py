@@ -9,7 +9,7 @@ from turnlog.errors import TurnlogError
 from turnlog.importers import app_fields
 from turnlog.importers.reading import Damage, Value, values
 from turnlog.importers.source import Found, Source, usable_id
-from turnlog.store.moving.entries import Entry, ImportedDetails
+from turnlog.ingest.entries import Entry, ImportedDetails
 
 _HISTORIES = ("messages", "input", "contents")
 _ITEM_FIELDS = ("call_id", "encrypted_content", "summary")  # of Responses items that have no role

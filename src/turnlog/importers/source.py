@@ -10,7 +10,7 @@ from typing import IO, Any
 from msgspec import Struct, field
 
 from turnlog.errors import TurnlogError
-from turnlog.store.moving.entries import Entry
+from turnlog.ingest.entries import Entry
 
 _MAX_LISTED = 100  # problems of one file
 _MAX_ID = 200

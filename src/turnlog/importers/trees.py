@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from turnlog import TurnlogError
 from turnlog.importers.reading import Damage, values
 from turnlog.importers.source import Found, Source, usable_id
-from turnlog.store.moving.entries import Entry, ImportedBranch, ImportedDetails, ImportedMessage
+from turnlog.ingest.entries import Entry, ImportedBranch, ImportedDetails, ImportedMessage
 
 
 class Tree(ABC):

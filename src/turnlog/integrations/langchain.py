@@ -13,10 +13,10 @@ from uuid import uuid4
 from pydantic_core import to_jsonable_python
 
 from turnlog import AsyncCall, AsyncConversation, Conversation, TurnlogError
+from turnlog.engine.runtime import drive
 from turnlog.integrations import checked, needs_extra
 from turnlog.integrations.awaitable import awaitable
 from turnlog.integrations.langchain_history import FORMAT, GIVEN, State, append, dump, key, reconcile, turn_of
-from turnlog.store.core.runtime import drive
 from turnlog.values import Json
 
 with needs_extra("langchain"):

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from turnlog import AsyncConversation, Message, formats
 from turnlog.integrations import checked, needs_extra
-from turnlog.messages import Flag
+from turnlog.log.messages import Flag
 from turnlog.values import Json
 
 with needs_extra("openai-agents"):

@@ -2,7 +2,7 @@
 
 from turnlog import formats, values
 from turnlog.formats.base import Format, Rendering, Repair
-from turnlog.messages import Message, fresh_bodies, shared_bodies
+from turnlog.log.messages import Message, fresh_bodies, shared_bodies
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
 from turnlog.values import Json

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from turnlog import formats, values
-from turnlog.events import CallHeader, Header, Receipt, Record, manifest_of
+from turnlog.log.events import CallHeader, Header, Receipt, Record, manifest_of
+from turnlog.log.spans import Source, pick, singly
 from turnlog.projections import receipts
 from turnlog.projections.outline import EventRef, Glimpse, Outline
-from turnlog.projections.source import Source, messages_in, pick, singly
+from turnlog.projections.stored import messages_in
 
 _ERASED = "(erased)"
 

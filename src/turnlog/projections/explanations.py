@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from turnlog import values
-from turnlog.events import (
+from turnlog.log.derivation import stands_for
+from turnlog.log.events import (
     CallHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -16,11 +17,12 @@ from turnlog.events import (
     Record,
     manifest_of,
 )
-from turnlog.messages import Message
-from turnlog.projections import branches, receipts
-from turnlog.projections.derivation import stands_for
+from turnlog.log.messages import Message
+from turnlog.log.spans import Source, pick, singly
+from turnlog.projections import history as branches
+from turnlog.projections import receipts
 from turnlog.projections.outline import EventRef, Outline, preview
-from turnlog.projections.source import Source, messages_in, pick, singly
+from turnlog.projections.stored import messages_in
 
 Fate = Literal["kept", "shortened", "summarised", "dropped", "excluded", "redacted"]
 

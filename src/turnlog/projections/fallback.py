@@ -2,17 +2,15 @@
 
 from collections.abc import Collection, Iterable
 
-from turnlog.events import CompactionHeader, DerivedHeader, Record, Spans
-from turnlog.messages import Flag, Message
-from turnlog.projections.branches import originals
-from turnlog.projections.derivation import sole_source, stands_for
-from turnlog.projections.source import Source, backwards, messages_in, pick, singly
+from turnlog.log.branches import backwards
+from turnlog.log.derivation import sole_source, stands_for
+from turnlog.log.events import CompactionHeader, DerivedHeader, Record, Spans
+from turnlog.log.messages import Flag, Message
+from turnlog.log.spans import Source, pick
+from turnlog.projections.history import originals
+from turnlog.projections.stored import messages_in, stored_messages
 
 Exclusions = Iterable[tuple[int, int]]  # a message, and what stands in for it (0: nothing)
-
-
-def stored(source: Source, positions: Iterable[int]) -> list[Message]:
-    return messages_in(pick(source, singly(positions)))
 
 
 def surviving(
@@ -42,7 +40,7 @@ def less_excluded(source: Source, messages: list[Message], excluded: Exclusions)
             kept.append(message)
         elif stand_in not in placed:
             placed.add(stand_in)
-            kept += stored(source, [stand_in])
+            kept += stored_messages(source, [stand_in])
     return kept
 
 
@@ -80,7 +78,7 @@ class _Check:
                 context.append(message)
                 continue
             original = stands_for(message.header, lambda p: self._source.read((p, p))[0].header)
-            [restored] = stored(self._source, [original.seq])
+            [restored] = stored_messages(self._source, [original.seq])
             if isinstance(original, DerivedHeader) and restored.header.flags & Flag.ERASED:
                 return None
             if original.seq not in present:

@@ -13,7 +13,8 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from turnlog.events import (
+from turnlog.log.branches import with_reused
+from turnlog.log.events import (
     CallHeader,
     Delta,
     ExcludeHeader,
@@ -25,9 +26,8 @@ from turnlog.events import (
     TurnHeader,
     position_of,
 )
-from turnlog.projections.branches import with_reused
+from turnlog.log.spans import Source
 from turnlog.projections.records import InFlight
-from turnlog.projections.source import Source
 from turnlog.projections.transcript import alternatives, last_turns, mark_of, read_transcript
 from turnlog.projections.turns import TurnFold
 from turnlog.projections.updates import Kind, Update

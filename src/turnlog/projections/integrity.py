@@ -10,7 +10,7 @@ from hashlib import sha256
 from itertools import chain
 
 from turnlog.errors import TurnlogError
-from turnlog.events import (
+from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     DerivedHeader,
@@ -25,10 +25,10 @@ from turnlog.events import (
     Status,
     WorkHeader,
     body_digest,
-    check_transition,
     manifest_of,
 )
-from turnlog.projections.source import singly
+from turnlog.log.lifecycle import check_transition
+from turnlog.log.spans import singly
 
 _WIDTH = len(body_digest(b"", b""))
 _LISTED = {MessageHeader: 1, DerivedHeader: 2, FieldsHeader: 3}  # the kinds that a span can list

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from turnlog.errors import TurnlogError
-from turnlog.events import Header, MessageHeader, RedactHeader, RewindHeader, Span, manifest_of
-from turnlog.messages import Message
-from turnlog.projections.source import Source, forwards
+from turnlog.log.events import Header, MessageHeader, RedactHeader, RewindHeader, Span, manifest_of
+from turnlog.log.messages import Message
+from turnlog.log.spans import Source, forwards
 
 _PREVIEW = 200
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from turnlog import values
 from turnlog.errors import TurnlogError
-from turnlog.events import (
+from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     Failure,
@@ -22,8 +22,9 @@ from turnlog.events import (
     Usage,
     body_digest,
 )
+from turnlog.log.spans import Picked, Source, singly, spans_of
 from turnlog.projections.records import moment, outcome_of
-from turnlog.projections.source import Picked, Source, as_message, singly, spans_of
+from turnlog.projections.stored import as_message
 from turnlog.values import Json
 
 # Text, and slices (position, start, end). A fourth number marks JSON that the prompt holds as text.

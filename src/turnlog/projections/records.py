@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from turnlog import values
 from turnlog.errors import InvalidOptions
-from turnlog.events import Delta, Header, Outcome, Record, Status
+from turnlog.log.events import Delta, Header, Outcome, Record, Status
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _decode_outcome = msgspec.json.Decoder(Outcome).decode

@@ -10,7 +10,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from turnlog import formats, tokens
-from turnlog.events import (
+from turnlog.formats.base import Rendering
+from turnlog.log.events import (
     CallHeader,
     CompactionHeader,
     DerivedHeader,
@@ -27,10 +28,10 @@ from turnlog.events import (
     TurnHeader,
     WorkHeader,
 )
-from turnlog.formats.base import Rendering
-from turnlog.messages import Flag, Message
+from turnlog.log.messages import Flag, Message
+from turnlog.log.spans import Picked, Source, singly, spans_of
 from turnlog.projections.receipts import Listing
-from turnlog.projections.source import Picked, Source, as_message, messages_in, singly, spans_of
+from turnlog.projections.stored import as_message, messages_in
 from turnlog.projections.usage import ContextUsage
 from turnlog.values import Json
 
@@ -62,7 +63,7 @@ class State(Struct, kw_only=True):
     manifest: Manifest = Manifest(())
     work: dict[int, WorkHeader] = field(default_factory=dict)  # running, by position
     turn: TurnHeader | None = None
-    handover: PauseHeader | ResumeHeader | None = None  # the open turn's last
+    last_pause_or_resume: PauseHeader | ResumeHeader | None = None  # the open turn's last
     queued: tuple[Message, ...] = ()  # waiting to join the context, oldest first
     call: CallHeader | None = None  # the last one whose reply joins the context
     call_end: int = 0  # the position of its final event
@@ -80,9 +81,9 @@ class State(Struct, kw_only=True):
     @property
     def holder(self) -> int:
         """The position at which the open turn's owner took it; 0 if it is paused or there is none."""
-        if self.turn is None or type(self.handover) is PauseHeader:
+        if self.turn is None or type(self.last_pause_or_resume) is PauseHeader:
             return 0
-        return (self.handover or self.turn).seq
+        return (self.last_pause_or_resume or self.turn).seq
 
     def usage(self, overhead: tuple[int, int] | None = None) -> ContextUsage:
         """The next request's size. System prompt and tools cost `overhead`, or what they last did."""
@@ -112,7 +113,7 @@ class State(Struct, kw_only=True):
     def restated(self, messages: Sequence[Message], **changes: object) -> Manifest:
         """A manifest that makes these stored messages the context, and carries all else over."""
         carry = {*self.work, self.preamble, self.call_end, *(message.position for message in self.queued)}
-        carry.update(header.seq for header in (self.handover, self.call, self.attempt) if header)
+        carry.update(header.seq for header in (self.last_pause_or_resume, self.call, self.attempt) if header)
         if self.call and self.call.receipt:
             carry.update(self.call.receipt.fields)
         current = replace(
@@ -198,7 +199,7 @@ class State(Struct, kw_only=True):
             else:
                 self._end(header)
         elif isinstance(header, PauseHeader | ResumeHeader):
-            self.handover = header
+            self.last_pause_or_resume = header
         elif isinstance(header, PinHeader):
             self.pinned = self.pinned | {header.target} if header.pinned else self.pinned - {header.target}
             self.changed = header.seq
@@ -214,7 +215,7 @@ class State(Struct, kw_only=True):
     def _end(self, header: WorkHeader) -> None:
         started = self.work.pop(header.start, None)
         if started is self.turn:
-            self.turn = self.handover = None
+            self.turn = self.last_pause_or_resume = None
             self.queued = ()
         if isinstance(header, CompactionHeader):
             self.attempt = header

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from turnlog.events import (
+from turnlog.log.branches import begins_turn
+from turnlog.log.events import (
     CallHeader,
     CompactionHeader,
     Header,
@@ -15,7 +16,6 @@ from turnlog.events import (
     ToolHeader,
     Usage,
 )
-from turnlog.projections.branches import begins_turn
 from turnlog.projections.usage import Meter
 
 

@@ -4,10 +4,10 @@ from itertools import chain
 from zlib import crc32
 
 from turnlog import values
-from turnlog.events import CallHeader, CompactionHeader, Manifest, Record, Span, WorkHeader
-from turnlog.projections.branches import begins_turn, with_reused
+from turnlog.log.branches import backwards, begins_turn, with_reused
+from turnlog.log.events import CallHeader, CompactionHeader, Manifest, Record, Span, WorkHeader
+from turnlog.log.spans import BLOCK, Source, forwards, pick, singly
 from turnlog.projections.records import InFlight
-from turnlog.projections.source import BLOCK, Source, backwards, forwards, pick, singly
 from turnlog.projections.turns import TurnFold, only_instructions
 from turnlog.projections.versions import Rewinds, last_branch
 from turnlog.projections.views import Cursor, Transcript, TranscriptTurn

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from turnlog import formats
-from turnlog.events import (
+from turnlog.log.branches import begins_turn
+from turnlog.log.events import (
     BaseHeader,
     CallHeader,
     CompactionHeader,
@@ -23,10 +24,9 @@ from turnlog.events import (
     TurnHeader,
     WorkHeader,
 )
-from turnlog.messages import Part
-from turnlog.projections.branches import begins_turn
+from turnlog.log.messages import Part
 from turnlog.projections.records import InFlight, blocks, moment, outcome_of
-from turnlog.projections.source import as_message
+from turnlog.projections.stored import as_message
 from turnlog.projections.usage import NOTHING, Meter
 from turnlog.projections.views import TranscriptPart, TranscriptTurn
 

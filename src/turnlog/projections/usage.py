@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from turnlog.events import BaseHeader, CallHeader, CompactionHeader, MessageHeader, Usage
+from turnlog.log.events import BaseHeader, CallHeader, CompactionHeader, MessageHeader, Usage
 
 
 class ContextUsage(Struct, frozen=True):

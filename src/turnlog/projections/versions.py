@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from turnlog.events import CompactionHeader, Header, Manifest, MessageHeader, Record, RewindHeader, Span
-from turnlog.projections.branches import begins_turn
-from turnlog.projections.source import Source, backwards, forwards
+from turnlog.log.branches import backwards, begins_turn
+from turnlog.log.events import CompactionHeader, Header, Manifest, MessageHeader, Record, RewindHeader, Span
+from turnlog.log.spans import Source, forwards
 
 
 @runtime_checkable

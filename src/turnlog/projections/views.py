@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from turnlog.errors import InvalidOptions, shown
-from turnlog.events import Failure, Status, Usage
+from turnlog.log.events import Failure, Status, Usage
 
 
 class TranscriptPart(Struct, kw_only=True):

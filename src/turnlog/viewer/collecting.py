@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from turnlog import Conversation, Part, TranscriptPart, TranscriptTurn, TurnlogError, formats
-from turnlog.events import (
+from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     CompactionHeader,
@@ -18,7 +18,7 @@ from turnlog.events import (
 )
 from turnlog.projections.receipts import CallInfo
 from turnlog.projections.records import Event
-from turnlog.store.rebuilding import RebuiltCall
+from turnlog.rebuild.rebuilding import RebuiltCall
 from turnlog.values import Json
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from turnlog import values
-from turnlog.events import Delta, Failure, Usage
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, invalid, is_cut, objects, optional
 from turnlog.formats.failures import failure
+from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
 
 # A delta's type, and its field whose fragments join into the block's field of the same name.

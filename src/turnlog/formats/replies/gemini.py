@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from turnlog.events import Delta, Failure, Usage
 from turnlog.formats import gemini_parts
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, inner, invalid, objects, optional
 from turnlog.formats.failures import failure
 from turnlog.formats.gemini_parts import either, key_in
 from turnlog.formats.replies.partial_args import PartialCall, is_partial
+from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from turnlog.events import Delta, Failure, Usage
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, invalid, is_cut, objects, optional
 from turnlog.formats.failures import failure
 from turnlog.formats.shapes import Vouched
+from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
 
 # The fields that a reader sees grow, each with its block's index and kind. Tool calls come after them.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from turnlog.events import Delta, Usage
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, objects, optional
 from turnlog.formats.failures import failure
 from turnlog.formats.shapes import Vouched
+from turnlog.log.events import Delta, Usage
 from turnlog.values import Json
 
 _SHOWN: dict[object, Literal["text", "thinking", "tool"]] = {

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from turnlog import formats
 from turnlog.errors import InvalidOptions, TurnlogError, shown
-from turnlog.events import (
+from turnlog.log.branches import begins_turn
+from turnlog.log.derivation import stands_for
+from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     CompactionHeader,
@@ -22,11 +24,9 @@ from turnlog.events import (
     WorkHeader,
     position_of,
 )
-from turnlog.messages import Part
-from turnlog.projections.branches import begins_turn
-from turnlog.projections.derivation import stands_for
+from turnlog.log.messages import Part
+from turnlog.log.spans import Source
 from turnlog.projections.redaction.traces import Traces, details_of, parts_of, strings, value_of
-from turnlog.projections.source import Source
 
 _PART = re.compile(r"(.+)\.(?:text|thinking)?(\d{1,9})")  # a message's or a call's id, and an index
 _SLOT = re.compile(r"(.+)#(\d{1,9})")  # one of several calls of a tool, where the provider gave no ids

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec import Struct
 
 from turnlog import words
-from turnlog.events import (
+from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     DerivedHeader,
@@ -21,7 +21,8 @@ from turnlog.events import (
     UpdateHeader,
     WorkHeader,
 )
-from turnlog.messages import Part
+from turnlog.log.messages import Part
+from turnlog.log.spans import BLOCK, Source, merged, singly
 from turnlog.projections import recalled
 from turnlog.projections.redaction.traces import (
     Traces,
@@ -32,7 +33,7 @@ from turnlog.projections.redaction.traces import (
     texts_of,
     value_of,
 )
-from turnlog.projections.source import BLOCK, Source, as_message, merged, singly
+from turnlog.projections.stored import as_message
 
 _RECALLED = recalled.HEADING.encode()
 _SAMPLE = 200  # the characters of an excerpt that tell which message it is from

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from turnlog import values
 from turnlog.errors import TurnlogError
-from turnlog.events import Details, MessageHeader, Record
-from turnlog.messages import Part
-from turnlog.projections.source import as_message
+from turnlog.log.events import Details, MessageHeader, Record
+from turnlog.log.messages import Part
+from turnlog.projections.stored import as_message
 
 # Shorter text, such as "ok", turns up by chance. Text with a digit, such as a PIN, does so less often.
 _SHORTEST = 8

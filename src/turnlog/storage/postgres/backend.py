@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import astuple
 
 from turnlog.errors import TurnlogError
-from turnlog.events import Span
-from turnlog.storage.contract import Backend, Commit, Head, Live, Row
+from turnlog.log.events import Span
+from turnlog.log.rows import Commit, Head, Live, Row
+from turnlog.storage.contract import Backend
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.index import PostgresIndex
 from turnlog.storage.postgres.notifications import Notifications
@@ -148,16 +149,16 @@ class PostgresBackend(Backend):
             self._notifications.announce(head.id)
         return deleted
 
-    def survey(self, after: int) -> tuple[Head, int] | None:
+    def next_log(self, after: int) -> tuple[Head, int] | None:
         for key, last, *row in self._run(_SURVEY, after):
             return Head(*row) if row[1] else Head("", key), last or 0
         return None
 
-    def mend(self, head: Head, labels: Mapping[int, str | None]) -> bool:
+    def repair_head(self, head: Head, labels: Mapping[int, str | None]) -> bool:
         changes = array(BIGINT, [*labels]), array(TEXT, [*labels.values()])
         return bool(self._call("turnlog_mend", *astuple(head), *changes))
 
-    def scrub(self) -> None:
+    def purge_erased(self) -> None:
         """Nothing: old rows go with the server's vacuum, and to force one would stall every writer."""
 
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None] | None:

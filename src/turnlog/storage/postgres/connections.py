@@ -16,7 +16,7 @@ from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from turnlog.errors import Code, TurnlogError
-from turnlog.events import FORMAT_VERSION
+from turnlog.log.events import FORMAT_VERSION
 from turnlog.storage.postgres import schema
 from turnlog.storage.postgres.address import Address
 from turnlog.storage.postgres.placement import calling, first_schema, qualified

@@ -5,7 +5,7 @@ round trip, and the server keeps its plans even behind a pooler. Those plans out
 was small enough to scan, which is why scans are switched off in them.
 """
 
-from turnlog.events import FORMAT_VERSION
+from turnlog.log.events import FORMAT_VERSION
 
 # `turnlog_format` comes first: a rival creator waits there for this transaction, and then fails.
 _TABLES = f"""

@@ -13,8 +13,9 @@ from msgspec.structs import astuple, replace
 
 from turnlog import values
 from turnlog.errors import TurnlogError
-from turnlog.events import Span
-from turnlog.storage.contract import Backend, Commit, Head, Live, Row
+from turnlog.log.events import Span
+from turnlog.log.rows import Commit, Head, Live, Row
+from turnlog.storage.contract import Backend
 from turnlog.storage.sqlite import index
 from turnlog.storage.sqlite.commits import apply
 from turnlog.storage.sqlite.connections import Connections
@@ -118,7 +119,7 @@ class SQLiteBackend(Backend):
 
         return self._connections.exclusively(transaction)
 
-    def survey(self, after: int) -> tuple[Head, int] | None:
+    def next_log(self, after: int) -> tuple[Head, int] | None:
         [(key, last, *row)] = self._all(
             f"""SELECT k, (SELECT max(slot) - (k << 32) FROM events WHERE slot < k + 1 << 32), {_HEAD}
                 FROM (SELECT min(k) AS k FROM (SELECT min(key) AS k FROM conversations WHERE key > ?1
@@ -128,12 +129,12 @@ class SQLiteBackend(Backend):
         )
         return (Head(*row) if row[1] else Head("", key), max(last or 0, 0)) if key else None
 
-    def faults(self) -> list[str]:
+    def integrity_errors(self) -> list[str]:
         tables = self._all("SELECT quote(name) FROM sqlite_master WHERE type = 'table' AND rootpage")
         found = [self._all(f"PRAGMA integrity_check({table})")[0][0] for (table,) in tables]
         return [" ".join(fault.split())[:200] for fault in found if fault != "ok"]
 
-    def mend(self, head: Head, labels: Mapping[int, str | None]) -> bool:
+    def repair_head(self, head: Head, labels: Mapping[int, str | None]) -> bool:
         def transaction(connection: sqlite3.Connection) -> bool:
             connection.execute("BEGIN IMMEDIATE")
             base = head.key << 32
@@ -155,7 +156,7 @@ class SQLiteBackend(Backend):
 
         return self._connections.exclusively(transaction)
 
-    def scrub(self) -> None:
+    def purge_erased(self) -> None:
         def rewrite(connection: sqlite3.Connection) -> None:
             index.purge(connection)
             # `secure_delete` is not enough: a page split leaves copies of rows in the page's unused part.

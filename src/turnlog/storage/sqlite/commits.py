@@ -13,7 +13,7 @@ from functools import lru_cache
 from msgspec.structs import astuple
 
 from turnlog import values
-from turnlog.storage.contract import Commit, Head
+from turnlog.log.rows import Commit, Head
 from turnlog.storage.sqlite import index
 
 _AT_ONCE = 128  # rows to a statement

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from turnlog.errors import TurnlogError
-from turnlog.events import FORMAT_VERSION
+from turnlog.log.events import FORMAT_VERSION
 
 T = TypeVar("T")
 

@@ -1,0 +1,179 @@
+"""A turn: one request from the person, and the calls and tool runs that answer it."""
+
+from types import TracebackType
+from typing import Any, Self
+
+from turnlog import formats
+from turnlog.api.call import AsyncCall
+from turnlog.api.tool import AsyncTool
+from turnlog.commands.batch import Batch
+from turnlog.commands.recording import Edit, overhead
+from turnlog.commands.settling import Busy, status_for_exception
+from turnlog.commands.tools import ToolCall, pending
+from turnlog.commands.turns import Opening
+from turnlog.engine import compacting
+from turnlog.engine.handle import Handle
+from turnlog.engine.work import Parent, Work
+from turnlog.errors import TurnlogError
+from turnlog.log.events import Failure, PauseHeader, Status, TurnHeader
+from turnlog.log.messages import Message
+from turnlog.projections.state import State
+from turnlog.values import Json
+
+
+class AsyncTurn(Work[TurnHeader]):
+    """A turn, as a context manager. Leaving the block settles it."""
+
+    model_calls = 0  # made through this handle, a compactor's included
+
+    def __init__(self, chat: Handle, opening: Opening, timeout: float) -> None:
+        super().__init__(chat)
+        self._opening = opening
+        self._timeout = timeout
+        self._has_room = False
+        self._left: tuple[Message, ...] = ()  # the queue as the turn ended
+
+    async def __aenter__(self) -> Self:
+        def decide(batch: Batch) -> TurnHeader:
+            header, self._taken = self._opening(batch)
+            batch.sync = False
+            return header
+
+        waited = 0.0
+        while True:
+            try:
+                await self._begin(decide)
+            except Busy:
+                if waited >= self._timeout:
+                    raise
+            else:
+                return self
+            pause = min(0.002 + waited / 10, 0.1, self._timeout - waited + 1e-6)
+            await self._chat.runtime.sleep(pause)
+            waited += pause
+
+    def call(
+        self,
+        /,
+        format: str | None = None,
+        *,
+        record: bool = True,
+        edit: Edit | None = None,
+        request: Json | None = None,
+        framework: str | None = None,
+        **fields: Any,
+    ) -> AsyncCall:
+        """A model request: the context, with `fields` such as `model`, `system` and `tools`.
+
+        `edit` changes the request before it is recorded, and `request` replaces it whole. With
+        `record=False` it is a side call: it can be replayed, but is in neither projection. `framework` names
+        what builds the provider's request from this one, where that is not the caller.
+        """
+        self._check_open()
+        compact = self._before_call if record else None
+        return AsyncCall(self._parent, compact, format or self._chat.format, fields, edit, request, framework)
+
+    async def make_room(self, /, format: str | None = None, **fields: Any) -> None:
+        """Do now what comes before the next call, which will have these `fields`: deliver and compact.
+
+        It is for a caller that builds its `request=` from the context.
+        """
+        self._check_open()
+        self._has_room = False
+        if (await self._chat.runtime.run(self._chat.state)).queued:
+            await self._chat.write(self._parent.deliver_queue)
+        await self._before_call(overhead(formats.get(format or self._chat.format), fields))
+        self._has_room = True
+
+    def tool(self, wanted: ToolCall | str) -> AsyncTool:
+        """A run of a tool call that is open, given as itself or by its id."""
+        self._check_open()
+        return AsyncTool(self._parent, getattr(wanted, "id", wanted))  # type: ignore[arg-type]
+
+    @property
+    def queued(self) -> list[Message]:
+        """The messages that wait for the next call. Once the turn has ended: those that no call of it got.
+
+        Under `AsyncStore` it does no I/O, and is as fresh as the turn's last reply or tool result.
+        """
+        self._check_begun()
+        if self._ended:
+            return list(self._left)
+        state = self._chat.latest_state()
+        return list(state.queued) if state and self._owns(state) else []
+
+    async def pending(self) -> list[ToolCall]:
+        """The tool calls that have no result yet: what a resumed turn has left to run."""
+
+        def read() -> list[ToolCall]:
+            log = self._chat.log()
+            return pending(log, self._chat.engine.state(log))
+
+        return await self._chat.runtime.run(read)
+
+    async def pause(self) -> None:
+        """Leave the turn open with no owner, until `chat.resume`. This handle can do no more."""
+        self._check_open()
+
+        def decide(batch: Batch) -> None:
+            if inside := [work for work in batch.state.work.values() if work.turn == self._started.seq]:
+                raise TurnlogError(
+                    "INVALID_TRANSITION",
+                    f"{inside[0].kind} {inside[0].id} is running; pause outside its block",
+                )
+            batch.add(PauseHeader(turn=self._started.seq))
+            batch.settled.append(self._started.seq)
+
+        await self._end(decide)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._ended:
+            return
+        with self._leaving(error):
+            try:
+                if error is None:
+                    await compacting.automatic(self._parent, None, after=True)
+            except TurnlogError as failed:
+                if failed.code != "CANCELLED":
+                    raise
+            finally:
+                await self._close(error)
+
+    async def _close(self, error: BaseException | None) -> None:
+        try:
+            await self._abandon(*status_for_exception(error))
+        except TurnlogError as failed:
+            # A cancellation has settled it already, which is all that leaving the block is for.
+            if failed.code != "CANCELLED":
+                raise
+
+    async def _before_call(self, overhead: tuple[int, int]) -> None:
+        if not self._has_room:
+            await compacting.automatic(self._parent, overhead, after=False)
+        self._has_room = False
+
+    @property
+    def _parent(self) -> Parent:
+        return Parent(self._chat, self._fence, self._count_call)
+
+    def _count_call(self) -> None:
+        self.model_calls += 1
+
+    def _fence(self, batch: Batch) -> int:
+        self._check_open()
+        self._check_owned(batch)
+        return self._started.seq
+
+    def _owns(self, state: State) -> bool:
+        taken = state.last_pause_or_resume or state.turn
+        return taken is not None and taken.id == self._taken.id
+
+    def _settle(self, batch: Batch, status: Status, failure: Failure | None) -> None:
+        self._left = batch.state.queued
+        super()._settle(batch, status, failure)
+
+    @property
+    def _holder(self) -> int:
+        return self._taken.seq

@@ -1,0 +1,198 @@
+"""Reading logs that may be damaged, trusting nothing that is derived. It blocks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from turnlog.engine.commit_loop import owned
+from turnlog.errors import TurnlogError
+from turnlog.log.events import GENESIS, Header, body_digest, link
+from turnlog.log.rows import Head, Row, RowReader
+from turnlog.log.spans import BLOCK
+from turnlog.projections.reader import header_decoder
+from turnlog.storage.contract import Backend
+
+_BLOCK_BYTES = 4 * 1024 * 1024  # what a read aims at, so that large bodies come a few at a time
+T = TypeVar("T")
+
+_UNREADABLE = ("STORE_DAMAGED", "STORAGE_FAILED")
+
+UNLISTED = "the conversation list has no sound entry for this log; `turnlog reindex` rebuilds it"
+UNEXPLAINED = "the body is gone, and no redaction says why"
+
+
+class Problem(Struct, frozen=True):
+    """Damage, and where it is. With no `conversation`, it is the store's as a whole."""
+
+    conversation: str
+    position: int
+    message: str
+
+    def __str__(self) -> str:
+        place = f"conversation {self.conversation!r}, position {self.position}: " if self.conversation else ""
+        return place + self.message
+
+    def error(self, fix: str = "run `turnlog verify`") -> TurnlogError:
+        return TurnlogError("STORE_DAMAGED", f"{self}; {fix}")
+
+
+class Stored(Struct):
+    """A log as the tables hold it."""
+
+    head: Head  # where it is not `listed`, only the id and the key are known
+    last: int  # the last position that has a row
+    listed: bool = True
+
+    def is_erased(self, backend: Backend) -> bool:
+        """Whether it has been removed since it was found, which is no damage."""
+        return self.again(backend) is None
+
+    def again(self, backend: Backend) -> "Stored | None":
+        """The same log as it is now."""
+        try:
+            found = backend.next_log(self.head.key - 1)
+        except TurnlogError as error:
+            _only_damage(backend, error)
+            return self
+        return _stored(backend, *found) if found and found[0].key == self.head.key else None
+
+    def cut(self) -> tuple[int, str] | None:
+        """Where the list knows of events past the last row."""
+        return _missing(self.last + 1, self.head.position) if self.head.position > self.last else None
+
+
+class Checked(Struct, gc=False):
+    """One position of a log, or the first of several that have no row."""
+
+    position: int
+    header: Header | None  # `None` unless it is on the chain
+    row: Row
+    fault: str = ""
+
+
+class Selection(Struct, frozen=True):
+    """The named logs, which must be the owner's, or else all of that owner's, or else the whole store."""
+
+    ids: tuple[str, ...] = ()
+    owner: str | None = None
+
+
+def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Problem]:
+    """The selected logs. Those of the whole store include any that the list has lost."""
+    if selection.ids or selection.owner:
+        heads = [_named(backend, id, selection.owner) for id in dict.fromkeys(selection.ids)] or sorted(
+            (head for head, _ in backend.heads(owner=selection.owner)), key=lambda head: head.key
+        )
+        yield from filter(None, (Stored(head, head.position).again(backend) for head in heads))
+        return
+    after = 0
+    try:
+        while (found := _twice(backend, partial(backend.next_log, after))) and found[0].key > after:
+            after = found[0].key
+            yield _stored(backend, *found)
+        # A bad page can hide whole conversations from every query, and no hash would be the wiser.
+        faults = _twice(backend, backend.integrity_errors)
+        yield from (Problem("", 0, f"the database is damaged: {fault}") for fault in faults)
+    except TurnlogError as error:
+        _only_damage(backend, error)
+        try:  # a bad page of the events does not hide what the list still knows
+            rest = sorted((head for head, _ in backend.heads() if head.key > after), key=lambda h: h.key)
+        except TurnlogError:
+            rest = []
+        yield from filter(None, (_stored(backend, head, head.position).again(backend) for head in rest))
+        yield Problem("", 0, str(error))
+
+
+def _named(backend: Backend, name: str, owner: str | None) -> Head:
+    head = backend.head(name)
+    if head is None:
+        raise TurnlogError("NOT_FOUND", f"there is no conversation {name!r}; `turnlog list` shows them all")
+    return owned(head, owner)
+
+
+def _stored(backend: Backend, head: Head, last: int) -> Stored:
+    try:
+        if head.id and msgspec.convert(asdict(head), Head, builtin_types=[bytes]):
+            return Stored(head, last)
+    except msgspec.ValidationError:
+        pass
+    first = next(inspect_rows(backend, Head("", head.key), 1)).header
+    id = first.origin.conversation if first and first.origin else f"(key {head.key})"
+    return Stored(Head(id, head.key), last, listed=False)
+
+
+def inspect_rows(backend: RowReader, head: Head, last: int, after: Row | None = None) -> Iterator[Checked]:
+    """Each position up to `last`, and what is wrong with it, if anything."""
+    position = after.seq if after else 0
+    # After a mismatch either the header or its hash may be the sound one, so the next may follow from both.
+    previous = [after.hash if after else GENESIS]
+    for row in _rows(backend, head, position + 1, last):
+        if row.seq != position + 1:
+            yield _gap(position + 1, row.seq - 1)
+            previous = []
+        position = row.seq
+        checked = check_row(row, previous)
+        yield checked
+        previous = [row.hash, *([link(previous[0], row.header)] if checked.fault and previous else ())]
+    if position < last:
+        yield _gap(position + 1, last)
+
+
+def check_row(row: Row, previous: Sequence[bytes]) -> Checked:
+    """Check an event against its digest and the hash before it, where that is known."""
+    try:
+        header = header_decoder.decode(row.header)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return Checked(row.seq, None, row, f"the header cannot be read ({error})")
+    if header.seq != row.seq or (previous and row.hash not in [link(hash, row.header) for hash in previous]):
+        return Checked(row.seq, None, row, "the header does not match the hash chain")
+    if (row.body or row.salt) and body_digest(row.salt or b"", row.body or b"") != header.digest:
+        return Checked(row.seq, header, row, "the body does not match its digest")
+    return Checked(row.seq, header, row)
+
+
+def _gap(first: int, last: int) -> Checked:
+    return Checked(first, None, Row(first, None, b"", b"", None, None), _missing(first, last)[1])
+
+
+def _missing(first: int, last: int) -> tuple[int, str]:
+    return first, f"event {first} is missing" if first == last else f"events {first} to {last} are missing"
+
+
+def _rows(backend: RowReader, head: Head, first: int, last: int) -> Iterator[Row]:
+    """The rows that can be read. One that cannot is passed over, and so shows as missing."""
+    count, misses = 64, 0
+    while first <= last:
+        try:
+            rows = _twice(backend, partial(backend.rows, head, first, min(first + count - 1, last)))
+        except TurnlogError as error:
+            _only_damage(backend, error)
+            misses += 1  # a bad stretch that is longer than any page is crossed in growing strides
+            first, count = (first + 2 ** max(misses - BLOCK, 0), 1) if count == 1 else (first, count // 2)
+            continue
+        misses = 0
+        yield from (row for row in rows if first <= row.seq < first + count and row.header and row.hash)
+        size = sum([len(row.body or b"") for row in rows]) + 1
+        grown = 2 * count if not rows else min(2 * count, BLOCK, len(rows) * _BLOCK_BYTES // size + 1)
+        first, count = first + count, grown
+
+
+def _twice(backend: RowReader, read: Callable[[], T]) -> T:
+    """Damage fails every time, so a failure that passes is not taken for it."""
+    try:
+        return read()
+    except TurnlogError as error:
+        _only_damage(backend, error)
+        return read()
+
+
+def _only_damage(backend: RowReader, error: TurnlogError) -> None:
+    """Raise an error that does not come from the bytes that were read, such as a lost connection."""
+    if error.code not in _UNREADABLE:
+        raise error
+    if error.code == "STORAGE_FAILED":
+        backend.head("")

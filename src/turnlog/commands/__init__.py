@@ -1,0 +1,1 @@
+"""Pure commands: a state and arguments in, events and a value out."""

@@ -1,0 +1,36 @@
+"""Stopping a turn or a compaction, whichever process owns it."""
+
+import time
+
+from turnlog.commands.batch import Batch
+from turnlog.commands.settling import recover, settle
+from turnlog.engine.handle import Handle
+from turnlog.engine.heartbeat import TICK
+from turnlog.log.events import CallHeader
+
+
+def cancel(chat: Handle, turn_id: str) -> bool:
+    """Cancel a turn or a compaction attempt, whichever process owns it. Blocks."""
+    chat.engine.check_writable()
+    log = chat.log()
+    target = log.find(turn_id, "turn", "compaction", "message").header
+    running = {work.id: work for work in chat.engine.state(log).work.values()}
+    mine = [work for work in chat.engine.heartbeat.of(chat.id) if work.id in running]
+    for work in mine:
+        work.save()
+    streaming = [w for w in running.values() if isinstance(w, CallHeader) and w.turn == target.seq]
+    if streaming and not any(work.position == target.seq for work in mine):
+        time.sleep(2.5 * TICK)  # so that text which the owner has shown, and not yet saved, is kept
+
+    def decide(batch: Batch) -> set[str]:
+        recover(batch)
+        before = {work.id for work in batch.state.work.values()}
+        if work := batch.state.work.get(target.seq):
+            settle(batch, work, "cancelled", None)
+        return before - {work.id for work in batch.state.work.values()}
+
+    ended = chat.write_unbatched(decide)
+    for work in chat.engine.heartbeat.of(chat.id):
+        if work.id in ended:
+            work.stop()
+    return bool(ended)

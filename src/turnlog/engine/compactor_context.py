@@ -1,0 +1,95 @@
+"""The `ctx` of a stored conversation's compactor. Its methods run on the compactor's thread."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from turnlog import values
+from turnlog.commands import recording
+from turnlog.commands.batch import Batch
+from turnlog.commands.settling import final, is_running, outcome_body, status_for_exception
+from turnlog.compaction.contract import CompactionContext, Summary, SummaryRequest
+from turnlog.compaction.plan import Plan
+from turnlog.engine.runtime import Resolve
+from turnlog.engine.work import Parent
+from turnlog.log.derivation import sources_of
+from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Status, Trigger, Usage
+from turnlog.projections.records import Progress
+
+T = TypeVar("T")
+
+
+class StoredContext(CompactionContext):
+    on_loop: Resolve | None = None
+    progress = Progress()
+    model_calls = 0
+    spent: Usage | None = None
+
+    def __init__(
+        self,
+        parent: Parent,
+        plan: Plan,
+        trigger: Trigger,
+        forced: bool,
+        position: int,
+        fence: Callable[[Batch], CompactionHeader],  # gives the attempt, if its result is still wanted
+    ) -> None:
+        super().__init__("", trigger, plan.usage, plan.estimate, forced=forced)
+        self._parent = parent
+        self._plan = plan
+        self._position = position
+        self._fence = fence
+
+    def emit(self, *, progress: float | None = None, summary: str | None = None) -> None:
+        last = self.progress
+        self.progress = Progress(
+            last.progress
+            if progress is None or math.isnan(progress)
+            else min(max(float(progress), 0.0), 1.0),
+            last.summary if summary is None else values.whole(str(summary)),
+        )
+
+    def model_call(self, request: SummaryRequest, send: Callable[[], Summary]) -> Summary:
+        call = self._parent.chat.write_unbatched(lambda batch: self._start_call(batch, request))
+        self.model_calls += 1
+        self._parent.count_call()
+        try:
+            summary = send()
+            usage, stop_reason = summary.usage, summary.stop_reason
+        except BaseException as error:
+            self._end_call(call, *(("cancelled", None) if self.cancelled else status_for_exception(error)))
+            raise
+        if usage:
+            self.spent = (self.spent or Usage()) + usage
+        self._end_call(call, "complete", None, usage=usage, stop_reason=stop_reason)
+        return summary
+
+    def resolve(self, awaitable: Awaitable[T]) -> T:
+        from concurrent.futures import CancelledError
+
+        try:
+            value: T = self.on_loop(awaitable) if self.on_loop else super().resolve(awaitable)
+        except BaseException as error:
+            if isinstance(error, CancelledError):  # this may come just before the caller's task hears of it
+                self.cancelled.set()
+            self.cancelled.check()
+            raise
+        return value
+
+    def _start_call(self, batch: Batch, request: SummaryRequest) -> CallHeader:
+        attempt = self._fence(batch)
+        receipt = recording.record_summary(batch, request, self._plan.offered, self._position)
+        return batch.add(
+            CallHeader(
+                status="running", turn=attempt.turn, receipt=receipt, purpose="summary", parent=attempt.seq
+            )
+        )
+
+    def _end_call(self, call: CallHeader, status: Status, failure: Failure | None, **fields: Any) -> None:
+        sources = sources_of(self._plan.offered) if failure else ()  # an error's text may quote them
+
+        def decide(batch: Batch) -> None:
+            if is_running(batch.state, call):
+                batch.add(final(call, status, sources=sources, **fields), outcome_body(Outcome(failure)))
+
+        self._parent.chat.write_unbatched(decide)

@@ -1,0 +1,120 @@
+"""Following a conversation from any process: when to read, and how little."""
+
+import math
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from itertools import islice
+
+from turnlog import checks
+from turnlog.engine.handle import Handle
+from turnlog.engine.jobs import Job
+from turnlog.engine.reading import snapshot
+from turnlog.errors import TurnlogError
+from turnlog.log.events import Manifest, Record, Span
+from turnlog.log.rows import PROGRESS
+from turnlog.projections.feed import Feed
+from turnlog.projections.reader import Log
+from turnlog.projections.records import InFlight
+from turnlog.projections.updates import Update
+from turnlog.projections.views import Cursor
+
+__all__ = ["Update", "follow"]
+
+POLL = 0.05  # seconds; a writer saves its text every `heartbeat.TICK`
+_WATCHED_POLL = 0.1  # where the back end wakes its followers, polls only make up for lost wake-ups
+_WATCHED_IDLE_POLL = 1.0
+_AT_ONCE = 256  # updates held in memory, however far behind the reader is
+
+
+def follow(chat: Handle, cursor: str | int, timeout: float | None) -> AsyncGenerator[Update, None]:
+    patience = math.inf if timeout is None else checks.seconds("timeout", timeout)
+    return _updates(chat, _Follower(chat, Cursor.parse(cursor)), patience)
+
+
+async def _updates(chat: Handle, follower: "_Follower", patience: float) -> AsyncGenerator[Update, None]:
+    quiet = 0.0
+    try:
+        while True:
+            began = time.monotonic()
+            woken = follower.woken = Job()  # before the read, so that a commit during it is not slept through
+            if updates := await chat.runtime.run(follower.poll):
+                for update in updates:
+                    yield update
+                quiet = 0.0
+            elif quiet >= patience:
+                return
+            else:
+                pause = min(follower.pause, patience - quiet)
+                await chat.runtime.wait(woken, pause)
+                quiet += max(time.monotonic() - began, 0 if woken.done else pause)
+    finally:
+        if follower.unwatch:
+            follower.unwatch()
+
+
+class _Follower:
+    """One reader's place. `poll` blocks."""
+
+    _log: Log
+
+    def __init__(self, chat: Handle, cursor: Cursor) -> None:
+        self.woken: Job[None] = Job()
+        self.unwatch: Callable[[], None] | None = None
+        self._chat, self._cursor = chat, cursor
+        self._feed: Feed | None = None
+        self._in_flight = InFlight()
+        self._expiry = math.inf  # a lease runs out with no commit, so then the live rows are read again
+        self._backlog: Iterator[Update] = iter(())
+
+    @property
+    def pause(self) -> float:
+        if not self.unwatch:
+            return POLL
+        return _WATCHED_POLL if self._expiry < math.inf else _WATCHED_IDLE_POLL
+
+    def read(self, *spans: Span) -> list[Record]:
+        return self._log.read(*spans)
+
+    def manifest(self, at: int) -> tuple[Record | None, Manifest]:
+        return self._log.manifest(at)
+
+    def poll(self) -> list[Update]:
+        if updates := list(islice(self._backlog, _AT_ONCE)):
+            return updates
+        if self._feed is None:
+            self._feed = self._begin()
+        elif not self._refresh(self._feed):
+            return []
+        leases = [left for left in self._in_flight.leases.values() if left > 0]
+        self._expiry = time.monotonic() + min(leases, default=math.inf)
+        self._backlog = self._catch_up(self._feed)
+        return list(islice(self._backlog, _AT_ONCE))
+
+    def _begin(self) -> Feed:
+        chat = self._chat
+        self.unwatch = chat.engine.backend.watch(chat.id, lambda: self.woken.finish(None))
+        self._log, self._in_flight = snapshot(chat)
+        running = chat.engine.state(self._log, self._cursor.position).work
+        return Feed(self, lambda at: self._log.manifest(at)[1], self._cursor, running)
+
+    def _refresh(self, feed: Feed) -> bool:
+        """Read what has changed, if anything has."""
+        known, log = self._log.head, self._chat.log()
+        if log.head == known and time.monotonic() < self._expiry:
+            return False
+        if log.head.hash == known.hash and self._in_flight.deltas:
+            # Only the new end of a stream is read, or a long one would cost the square of its length.
+            for work in feed.running:
+                first = self._in_flight.last_rows.get(work, PROGRESS)
+                log.with_live(self._in_flight, log.backend.live_from(log.head, work, first))
+            if self._chat.log().head.hash == known.hash:
+                self._log = log
+                return True
+        self._log, self._in_flight = snapshot(self._chat)
+        if known.key not in (0, self._log.head.key):
+            raise TurnlogError("NOT_FOUND", f"conversation {known.id!r} was erased while it was followed")
+        return True
+
+    def _catch_up(self, feed: Feed) -> Iterator[Update]:
+        yield from feed.events(self._log.records(feed.position), self._in_flight)
+        yield from feed.live(self._in_flight)

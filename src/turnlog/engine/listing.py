@@ -1,0 +1,56 @@
+"""The conversation list."""
+
+import re
+from datetime import datetime
+
+from msgspec import Struct
+
+from turnlog.engine.commit_loop import Engine
+from turnlog.errors import TurnlogError
+from turnlog.log.rows import Head
+from turnlog.projections.details import decode_details
+from turnlog.projections.reader import Log
+from turnlog.projections.records import moment
+
+_CURSOR = re.compile(r"@(-?\d{1,18}):(.+)", re.DOTALL)
+
+
+class ConversationInfo(Struct, frozen=True):
+    id: str
+    owner: str | None
+    title: str | None
+    data: object  # the app's own
+    position: int
+    created: datetime
+    updated: datetime  # its last message or `update`
+    head: str  # the hash that vouches for the whole log
+    cursor: str  # `after=` for the page that follows this conversation
+
+    @staticmethod
+    def of(head: Head, body: bytes | None) -> "ConversationInfo":
+        details = decode_details(body)
+        return ConversationInfo(
+            *(head.id, head.owner, details.title, details.data, head.position),
+            *(moment(head.created), moment(head.updated), head.hash.hex(), f"@{head.updated}:{head.id}"),
+        )
+
+
+def info(log: Log) -> ConversationInfo:
+    head = log.head
+    if not head.key:
+        raise TurnlogError(
+            "NOT_FOUND", f"there is no conversation {head.id!r}; `turnlog list` shows those there are"
+        )
+    return ConversationInfo.of(head, log.record(head.details).body if head.details else None)
+
+
+def page(engine: Engine, owner: str | None, limit: int | None, after: str | None) -> list[ConversationInfo]:
+    """Blocks."""
+    before = None
+    if after is not None:
+        cursor = _CURSOR.fullmatch(after) or _CURSOR.fullmatch(info(engine.log(after, owner)).cursor)
+        assert cursor is not None
+        before = (int(cursor[1]), cursor[2])
+    return [
+        ConversationInfo.of(*row) for row in engine.backend.heads(owner=owner, before=before, limit=limit)
+    ]

@@ -1,0 +1,1 @@
+"""Real removal: of text by redaction, or of whole conversations."""

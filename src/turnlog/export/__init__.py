@@ -1,0 +1,1 @@
+"""Logs as JSON Lines, out and in."""

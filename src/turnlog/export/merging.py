@@ -1,0 +1,154 @@
+"""Storing checked events of another store, onto whatever part of their logs is here. It blocks."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from turnlog.commands.batch import Batch
+from turnlog.engine.commit_loop import Engine
+from turnlog.erasure.redacting import erase_in_forks
+from turnlog.errors import TurnlogError
+from turnlog.log.events import Header, RedactHeader, WorkHeader
+from turnlog.log.rows import Commit, Head, Row, advanced
+from turnlog.log.spans import pick, singly
+from turnlog.projections.fallback import surviving
+from turnlog.projections.reader import Log
+from turnlog.projections.redaction.traces import Traces
+
+# What is held before it is committed. A smaller conversation is stored whole or not at all.
+HELD_BYTES = 8 * 1024 * 1024
+_HELD_LOGS = 256
+
+
+class _Stretch(Struct):
+    """Events in a row of one conversation, and the hash that they follow."""
+
+    id: str
+    follows: bytes
+    headers: list[Header] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    size: int = 0
+
+
+class Merger:
+    def __init__(self, engine: Engine) -> None:
+        self.added: Counter[str] = Counter()
+        self.known = 0
+        self._engine, self._backend = engine, engine.backend
+        self._open: _Stretch | None = None
+        self._ready: dict[str, _Stretch] = {}
+        self._size = 0
+        self._diverged: dict[str, None] = {}
+        self._redacted: dict[str, set[int]] = {}  # positions, by conversation
+        self._must_purge = False
+
+    def add(self, id: str, follows: bytes, header: Header, row: Row) -> None:
+        stretch = self._open = self._open or _Stretch(id, follows)
+        stretch.headers.append(header)
+        stretch.rows.append(row)
+        stretch.size += len(row.header) + len(row.body or b"") + 400
+        if stretch.size >= HELD_BYTES:
+            self._hand_over()
+
+    def end(self, id: str, position: int, lost: Collection[int]) -> None:
+        """The conversation's last event has been added. The bodies at `lost` fell to damage."""
+        self.added[id] += 0
+        self._hand_over()
+        if lost:
+            self._commit()
+            if id not in self._diverged:
+                self._engine.write_unbatched(id, None, lambda batch: _write_off(batch, position, lost))
+
+    def abandon(self) -> None:
+        """Store the conversations that have ended, and no more of the one in hand."""
+        self._open = None
+        self._commit()
+
+    def close(self) -> None:
+        if self._must_purge:
+            self._must_purge = False
+            self._backend.purge_erased()
+
+    def finish(self) -> None:
+        self._commit()
+        # Last, since a fork in the export brings its own redaction, and would diverge from one made here.
+        for id, positions in self._redacted.items():
+            self._redact_forks(self._engine.log(id, None), positions)
+        self.close()
+        if names := ", ".join(map(repr, self._diverged)):
+            raise TurnlogError(
+                "CONVERSATION_EXISTS",
+                f"this store has other events than the export under {names:.300}; "
+                "all else is restored. Erase those conversations first, or restore into a new store",
+            )
+
+    def _redact_forks(self, log: Log, positions: set[int]) -> None:
+        """Erase what this store's own forks still hold of the events at these positions."""
+        if log.head.key and self._backend.heads(family=log.head.family or log.head.id, limit=1):
+            ids = {record.header.id for record in pick(log, singly(positions))}
+            if erase_in_forks(self._engine, log, ids, Traces()):
+                self._must_purge = True
+
+    def _hand_over(self) -> None:
+        if stretch := self._open:
+            if stretch.id in self._ready:
+                self._commit()
+            self._ready[stretch.id], self._open = stretch, None
+            self._size += stretch.size
+        if self._size >= HELD_BYTES or len(self._ready) >= _HELD_LOGS:
+            self._commit()
+
+    def _commit(self) -> None:
+        stretches, self._ready, self._size = list(self._ready.values()), {}, 0
+        while planned := [(stretch, commit) for stretch in stretches if (commit := self._plan(stretch))]:
+            keys = self._backend.commit([commit for _, commit in planned])
+            stretches = [stretch for (stretch, _), key in zip(planned, keys, strict=True) if not key]
+            for (stretch, commit), key in zip(planned, keys, strict=True):
+                if key:
+                    self._engine.cache.forget(stretch.id)
+                    self.added[stretch.id] += len(commit.rows)
+                    self.known += len(stretch.rows) - len(commit.rows)
+                    self._must_purge = self._must_purge or bool(commit.erased)
+
+    def _plan(self, stretch: _Stretch) -> Commit | None:
+        """The commit that adds what is new of a stretch, if anything is."""
+        head = self._backend.head(stretch.id) or Head(stretch.id)
+        before = stretch.rows[0].seq - 1
+        known = min(head.position - before, len(stretch.rows))
+        shared = stretch.rows[known - 1].hash if known > 0 else stretch.follows
+        if known < 0 or shared != self._hash_at(head, before + known):
+            self._diverged[stretch.id] = None
+            return None
+        if erased := _erased_by(stretch.headers):
+            self._redacted.setdefault(stretch.id, set()).update(erased)
+        headers, rows = stretch.headers[known:], stretch.rows[known:]
+        if not rows:
+            self.known += known
+            return None
+        erased = _erased_by(headers)
+        return Commit(
+            replace(advanced(head, headers, rows[-1].hash), revision=head.revision + 1),
+            [replace(row, salt=None, body=None) if row.seq in erased else row for row in rows],
+            settled=[h.start for h in headers if isinstance(h, WorkHeader) and 0 < h.start <= head.position],
+            erased=sorted(position for position in erased if position <= head.position),
+        )
+
+    def _hash_at(self, head: Head, position: int) -> bytes:
+        if position == head.position:
+            return head.hash
+        return b"".join([row.hash for row in self._backend.rows(head, position, position)])
+
+
+def _erased_by(headers: list[Header]) -> set[int]:
+    return {position for header in headers if type(header) is RedactHeader for position in header.erased}
+
+
+def _write_off(batch: Batch, position: int, lost: Collection[int]) -> None:
+    """Log lost bodies as erased, so that the conversation verifies and can go on."""
+    missing = tuple(sorted(p for p in lost if batch.log.record(p).erased))
+    if missing and batch.position == position:
+        state = batch.state
+        messages = surviving(batch.log, position, state.messages, state.manifest.excluded)
+        batch.add_manifest(RedactHeader(erased=missing), messages)

@@ -1,0 +1,1 @@
+"""Storing conversations that happened elsewhere."""

@@ -1,0 +1,125 @@
+"""A log as it is stored: its head, its rows, and the live rows beside it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from turnlog import values
+from turnlog.log.events import AmendHeader, Header, MessageHeader, Span, UpdateHeader, manifest_of
+
+LEASE = 0  # `Live.n` of a lease
+PROGRESS = -1  # `Live.n` of a compaction's progress; a stream's rows are numbered from 1
+
+
+class Head(Struct, frozen=True, gc=False):
+    """A conversation's row. All but `key` and `revision` can be worked out from its log."""
+
+    id: str
+    key: int = 0  # the back end's own, and new if the id is erased and used again; 0 before the first commit
+    revision: int = 0  # rises with every commit, also one that changes only live rows
+    position: int = 0
+    hash: bytes = bytes(32)
+    checkpoint: int = 0  # the last event with a manifest
+    details: int = 0  # the last event with the title and the app's data
+    created: int = 0
+    updated: int = 0
+    owner: str | None = None
+    family: str | None = None  # of a fork: the conversation that its line began with
+
+
+class Row(Struct, gc=False):
+    """An event as it is stored. Header and body are compact JSON."""
+
+    seq: int
+    label: str | None  # for `labelled` to find
+    header: bytes
+    hash: bytes
+    salt: bytes | None
+    body: bytes | None
+
+
+class Live(Struct, frozen=True):
+    """A row beside the log, for the work whose `running` event is at position `work`."""
+
+    work: int
+    n: int
+    data: bytes = b""
+    lease: float = 0.0  # seconds left, by the back end's clock; 0 or less once it has expired
+
+
+class Commit(Struct, gc=False):
+    """One atomic change to one conversation, whose stored revision must be `head.revision - 1`."""
+
+    head: Head  # as it will be; `created`, `owner` and `family` stay as the first commit set them
+    rows: Sequence[Row] = ()
+    live: Sequence[Live] = ()  # inserted, or replaced by (work, n)
+    settled: Sequence[int] = ()  # work whose live rows are deleted, before `live` is written
+    erased: Sequence[int] = ()  # positions whose salt and body are deleted
+    sync: bool = True  # if not, it outlives the process, but may reach the disk only with the next sync
+
+
+MANIFEST = "manifest"  # the label of an event that holds one
+AMEND = "amend:"  # with a call's position, the label of its amendments
+
+
+def key_label(key: str) -> str:
+    return "key:" + values.encode(key).decode()
+
+
+def label_of(header: Header) -> str | None:
+    if header.key is not None:
+        return key_label(header.key)
+    if type(header) is MessageHeader:
+        return None
+    if type(header) is AmendHeader:
+        return f"{AMEND}{header.call}"
+    return MANIFEST if manifest_of(header) else None
+
+
+def advanced(head: Head, headers: Sequence[Header], hash: bytes) -> Head:
+    """The head after these events. This is all that the conversation list knows of the log."""
+    if not headers:
+        return head
+    checkpoint, details, updated = head.checkpoint, head.details, head.updated
+    created, owner, family = head.created, head.owner, head.family
+    if origin := headers[0].origin:
+        created = updated = headers[0].time
+        owner, family = origin.owner, origin.ancestors[0] if origin.ancestors else None
+    for header in headers:
+        if type(header) is MessageHeader or header.kind == "fork":
+            updated = header.time
+        elif type(header) is UpdateHeader:
+            details, updated = header.seq, header.time
+        elif manifest_of(header):
+            checkpoint = header.seq
+    last = headers[-1].seq
+    return Head(
+        head.id, head.key, head.revision, last, hash, checkpoint, details, created, updated, owner, family
+    )
+
+
+class RowReader(ABC):
+    """The reads of one conversation that a back end provides. The pure layers know no more of storage."""
+
+    @abstractmethod
+    def head(self, id: str) -> Head | None: ...
+
+    @abstractmethod
+    def read(self, head: Head, spans: Sequence[Span]) -> tuple[bytes, bytes]:
+        """Headers and bodies of all events in the rising spans, a line each; no body is an empty line."""
+
+    @abstractmethod
+    def rows(self, head: Head, first: int, last: int) -> list[Row]: ...
+
+    @abstractmethod
+    def labelled(self, head: Head, label: str, at: int) -> int:
+        """The last position up to `at` with this label, or 0."""
+
+    @abstractmethod
+    def live(self, head: Head) -> list[Live]:
+        """The conversation's live rows as they are now, ordered by work and `n`."""
+
+    def live_from(self, head: Head, work: int, first: int) -> list[Live]:
+        """The live rows of one piece of work from `n = first` on, so a follower reads only what is new."""
+        return [live for live in self.live(head) if live.work == work and live.n >= first]

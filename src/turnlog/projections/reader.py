@@ -1,0 +1,176 @@
+"""One conversation's log as of one head, decoded."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.log.events import (
+    Delta,
+    Header,
+    Manifest,
+    Receipt,
+    Record,
+    Span,
+    body_digest,
+    manifest_of,
+    position_of,
+)
+from turnlog.log.rows import AMEND, LEASE, MANIFEST, PROGRESS, Head, Live, Row, RowReader
+from turnlog.log.spans import BLOCK, forwards, merged, singly
+from turnlog.projections.records import InFlight, Progress
+from turnlog.projections.state import State, restore
+
+header_decoder: msgspec.json.Decoder[Header] = msgspec.json.Decoder(Header)
+_decode_deltas = msgspec.json.Decoder(list[Delta]).decode
+
+
+def _lines(data: bytes) -> list[bytes]:
+    """As `data.split(b"\\n")` gives them, in under half the time: `readlines` searches with memchr."""
+    lines = list(map(bytes.rstrip, io.BytesIO(data).readlines()))
+    if data[-1:] in (b"", b"\n"):
+        lines.append(b"")
+    return lines
+
+
+class Log:
+    def __init__(self, backend: RowReader, head: Head) -> None:
+        self.backend = backend
+        self.head = head
+        self.has_read_live = False
+
+    def read(self, *spans: Span) -> list[Record]:
+        return list(map(Record, *self._columns(*spans)))
+
+    def records(self, after: int = 0) -> Iterator[Record]:
+        return forwards(self, after + 1, self.head.position)
+
+    def rows(self, last: int) -> Iterator[Row]:
+        """Events as they are stored, with salts and hashes, unchecked."""
+        for first in range(1, last + 1, BLOCK):
+            yield from self.backend.rows(self.head, first, min(first + BLOCK - 1, last))
+
+    def record(self, position: int) -> Record:
+        return self.read((position, position))[0]
+
+    def find(self, id: str, *kinds: str) -> Record:
+        """The first event with this id, which must be of one of these kinds."""
+        position = position_of(id)
+        if 0 < position <= self.head.position:
+            record = self.record(position)
+            if record.header.id == id and (not kinds or record.header.kind in kinds):
+                return record
+        raise TurnlogError(
+            "NOT_FOUND",
+            f"conversation {self.head.id!r} has no {kinds[0] if kinds else 'event'} with the id {shown(id)}; "
+            "take an id from its transcript, calls or events",
+        )
+
+    def check(self, at: int | None) -> int:
+        """A position that a caller gave, or the head's."""
+        if at is None:
+            return self.head.position
+        if type(at) is not int or at < 0:
+            raise InvalidOptions(f"{shown(at)} is not a position; positions are whole numbers from 0")
+        if at > self.head.position:
+            raise TurnlogError(
+                "NOT_FOUND",
+                f"conversation {self.head.id!r} has no position {shown(at)}; "
+                f"its last is {self.head.position}",
+            )
+        return at
+
+    def check_bodies(self, records: Iterable[Record]) -> None:
+        """Refuse bodies that are not what was written."""
+        bodies = {record.header.seq: record for record in records if record.body}
+        for first, last in merged(singly(bodies), gap=32):
+            for row in self.backend.rows(self.head, first, last):
+                record = bodies.get(row.seq)
+                if record and row.body and body_digest(row.salt or b"", record.body) != record.header.digest:
+                    raise self._damaged(row.seq)
+
+    def state(self, at: int) -> State:
+        """The state at a position, read cold. It costs the context then, however long the log is."""
+        checkpoint, manifest = self.manifest(at)
+        state = restore(self, checkpoint, manifest) if checkpoint else State()
+        return self.advance(state, at)
+
+    def advance(self, state: State, at: int) -> State:
+        """A state brought forward to `at`. No manifest may lie between."""
+        state = state.branch()
+        while state.position < at:
+            state.fold(*self._columns((state.position + 1, min(at, state.position + BLOCK))))
+        return state
+
+    def manifest(self, at: int) -> tuple[Record | None, Manifest]:
+        """The last manifest at or before `at`, and its event."""
+        position = self.head.checkpoint
+        if position > at:
+            position = self.backend.labelled(self.head, MANIFEST, at)
+        if not position:
+            return None, Manifest(())
+        # A regenerated turn follows its rewind at once, and its one label may be taken by its key.
+        for record in reversed(self.read((position, min(position + 1, at)))):
+            if manifest := manifest_of(record.header):
+                return record, manifest
+        raise self._damaged(position)
+
+    def receipt(self, call: int) -> Receipt:
+        """The receipt that counts for the call at this position: its last amendment's, or its own."""
+        position = self.backend.labelled(self.head, f"{AMEND}{call}", self.head.position) or call
+        receipt: Receipt | None = getattr(self.record(position).header, "receipt", None)
+        if receipt is None:
+            raise self._damaged(position)
+        return receipt
+
+    def in_flight(self) -> InFlight:
+        self.has_read_live = True
+        return self.with_live(InFlight(), self.backend.live(self.head))
+
+    @staticmethod
+    def with_live(found: InFlight, rows: Iterable[Live]) -> InFlight:
+        for live in rows:
+            if live.n == LEASE:
+                found.leases[live.work] = live.lease
+            elif live.n == PROGRESS:
+                found.progress[live.work] = msgspec.json.decode(live.data, type=Progress)
+            else:
+                found.deltas.setdefault(live.work, [])[live.n - 1 :] = _decode_deltas(live.data)
+                found.last_rows[live.work] = live.n
+        return found
+
+    def _columns(self, *spans: Span) -> tuple[list[Header], list[bytes]]:
+        lines, bodies = self.backend.read(self.head, spans)
+        expected = sum([last - first + 1 for first, last in spans])
+        try:
+            headers, split = header_decoder.decode_lines(lines), _lines(bodies)
+            if len(headers) == len(split) == expected and headers[-1].seq == spans[-1][1]:
+                return headers, split
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            pass
+        now = self.backend.head(self.head.id)
+        if now is None or now.key != self.head.key:
+            raise TurnlogError(
+                "NOT_FOUND", f"conversation {self.head.id!r} was erased while it was being read"
+            )
+        raise self._damaged(self._first_unreadable(spans))
+
+    def _first_unreadable(self, spans: tuple[Span, ...]) -> int:
+        for first, last in spans:
+            rows = {row.seq: row for row in self.backend.rows(self.head, first, last)}
+            for position in range(first, last + 1):
+                try:
+                    row = rows[position]
+                    if header_decoder.decode(row.header).seq != position or b"\n" in (row.body or b""):
+                        return position
+                except (KeyError, msgspec.DecodeError, UnicodeDecodeError):
+                    return position
+        return spans[0][0]
+
+    def _damaged(self, position: int) -> TurnlogError:
+        return TurnlogError(
+            "STORE_DAMAGED",
+            f"event {position} of conversation {self.head.id!r} is missing or damaged; "
+            "`turnlog verify` lists the damage and `turnlog export` saves the rest",
+        )

@@ -1,0 +1,1 @@
+"""Playing a history again under another compaction policy."""

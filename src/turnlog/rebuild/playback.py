@@ -1,0 +1,272 @@
+"""Plays a log into a scratch store in memory, where the real triggers and attempts do the compacting.
+
+The scratch log gets no call events, since no request is made, and so it can be stored as it is. What a call
+would have told the state (reported tokens, an overflow) is put into the cached state by hand. So is the turn
+that a user's message implies where the source has none: it is what makes an attempt hold that message back.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, Self
+
+from turnlog.commands import excluding
+from turnlog.commands.appending import parse_all
+from turnlog.commands.batch import Batch
+from turnlog.commands.rewinding import rewind
+from turnlog.commands.settling import settle
+from turnlog.compaction.contract import Compaction
+from turnlog.engine.commit_loop import Engine
+from turnlog.engine.compacting import Attempt
+from turnlog.engine.handle import Handle
+from turnlog.engine.heartbeat import Heartbeat, Tracked
+from turnlog.engine.work import Parent
+from turnlog.log.branches import begins_turn
+from turnlog.log.events import (
+    CompactionHeader,
+    DerivedHeader,
+    ExcludeHeader,
+    Failure,
+    MessageHeader,
+    Origin,
+    PinHeader,
+    Record,
+    RewindHeader,
+    Trigger,
+    TurnHeader,
+    UpdateHeader,
+)
+from turnlog.log.messages import Flag
+from turnlog.projections.fallback import less_excluded
+from turnlog.projections.reader import Log
+from turnlog.projections.records import outcome_of
+from turnlog.projections.state import State
+from turnlog.projections.stored import as_message, stored_messages
+from turnlog.rebuild.steps import Step
+
+
+class _Place(NamedTuple):
+    """Where the playback stood after an event of the source."""
+
+    position: int = 0  # in the scratch log
+    request: int = 0  # there, the user's message that began an implied turn
+    asked: bool = False  # the turn has made a request
+    answered: bool = False  # the last message is a reply that calls no tool
+
+
+class _Unwatched(Heartbeat):
+    """Nobody reads the scratch store's progress or waits for its leases, so it needs no thread."""
+
+    def keep(self, work: Tracked) -> None:
+        return
+
+
+class Playback:
+    def __init__(
+        self,
+        chat: Handle,
+        source: Log,
+        steps: dict[int, Step],
+        config: Compaction | None,
+        origin: Origin | None,
+    ) -> None:
+        engine = Engine(":memory:", lease=chat.engine.lease, readonly=False)
+        engine.heartbeat = _Unwatched(engine.lease)
+        name = origin.conversation if origin else chat.id
+        self._chat = Handle(type(chat.runtime)(engine), name, None, chat.format, config)
+        self._source, self._steps, self._config, self._origin = source, steps, config, origin
+        self._records = source.records()
+        self._next: Record | None = None
+        self._places = [_Place()]  # by position in the source
+        self._place = _Place()
+        self._fired = False  # the trigger that comes just before the next record
+        self._overhead = (0, 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._chat.runtime.close()
+
+    async def next_request(self) -> tuple[Step, State, int] | None:
+        """Play on to the next request, and give its context and its size."""
+        run = self._chat.runtime.run
+        while trigger := await run(self._play_on):
+            if self._config and (trigger in self._config.triggers or trigger.startswith("before")):
+                attempt = Attempt(Parent(self._chat, _open_turn, lambda: None), self._config)
+                if await run(attempt.consider, trigger, self._overhead):
+                    with suppress(*(Exception,) if trigger == "manual" else ()):  # recorded, and counted
+                        await attempt.run()
+            if trigger.startswith("before"):
+                return await run(self._request)
+        return None
+
+    def finish(self) -> tuple[Log, State]:
+        """End what the source has left open. Gives the scratch log, and its last state. Blocks."""
+
+        def decide(batch: Batch) -> None:
+            state = self._resumed(batch)
+            if state.turn:
+                settle(batch, state.turn, "cancelled", None)
+            if (
+                state.stale_before != state.manifest.stale_before
+            ):  # with no call event, only a manifest can say
+                header = RewindHeader(to=batch.position)
+                batch.add_manifest(header, batch.state.messages, stale_before=state.stale_before)
+            if not batch.position and self._origin:
+                batch.add(UpdateHeader())
+
+        self._chat.write_unbatched(decide)
+        log = self._chat.log()
+        return log, log.state(log.head.position)
+
+    # Moving through the source. These block.
+
+    def _play_on(self) -> Trigger | None:
+        """Copy events, up to the next trigger."""
+        copies: list[Record] = []
+        while True:
+            record = self._next = self._next or next(self._records, None)
+            header = record and record.header
+            # These read the scratch log, or depend on how the copies so far have left the turn.
+            alone = isinstance(header, RewindHeader | ExcludeHeader | TurnHeader | CompactionHeader)
+            if not header or alone or header.seq in self._steps or begins_turn(header):
+                self._commit(copies)
+                if trigger := self._due(record):
+                    self._fired = True
+                    self._imply_turn(0 if trigger == "manual" else self._place.request)
+                    return trigger
+            if record is None:
+                return None
+            copies.append(record)
+            self._next, self._fired = None, False
+            if alone:
+                self._commit(copies)
+
+    def _due(self, record: Record | None) -> Trigger | None:
+        """What fires just before an event, or at the end of the log."""
+        header, place = record and record.header, self._place
+        due: Trigger | None = None
+        if header and (step := self._steps.get(header.seq)):
+            due = "before_call" if place.asked else "before_turn"
+            self._overhead = (
+                (step.call.system_tokens, step.call.tool_tokens) if step.call else (step.overhead, 0)
+            )
+        elif isinstance(header, CompactionHeader):
+            due = "manual" if header.trigger == "manual" and not header.start else None
+        elif isinstance(header, TurnHeader) and header.start:
+            due = "after_turn" if header.status == "complete" else None
+        elif (not header or begins_turn(header)) and place.request and place.asked and place.answered:
+            due = "after_turn"
+        return None if self._fired else due
+
+    def _imply_turn(self, request: int) -> None:
+        state = self._chat.state()
+        if not (state.turn and state.turn.id):
+            state.turn = TurnHeader(seq=request - 1, inputs=1) if request else None
+
+    def _request(self) -> tuple[Step, State, int]:
+        assert self._next is not None
+        step, state = self._steps[self._next.header.seq], self._chat.state()
+        tokens = step.resized(state.tokens) if step.reported else state.usage(self._overhead).total
+        seen = state.branch()
+        seen.call = step.call
+        if step.reported:
+            state.anchor = (tokens, sum(self._overhead), state.tokens)
+        state.overflow = step.overflow and state.tokens >= step.estimate
+        if step.call and step.call.stale_before:
+            state.stale_before = state.position + 1
+        self._place = self._place._replace(asked=True)
+        return step, seen, tokens
+
+    def _commit(self, copies: list[Record]) -> None:
+        def decide(places: list[_Place], batch: Batch) -> None:
+            self._resumed(batch)
+            places[:] = [self._place]
+            for record in copies:
+                place = self._copy(batch, record, places[-1], partial(self._moved, places))
+                places.append(place._replace(position=batch.position))
+
+        if copies:
+            places: list[_Place] = []
+            self._chat.write_unbatched(partial(decide, places))
+            self._places += places[1:]
+            self._place = places[-1]
+            copies.clear()
+
+    def _resumed(self, batch: Batch) -> State:
+        batch.origin = self._origin or batch.origin
+        state = batch.state
+        if state.turn and not state.turn.id:
+            state.turn = None
+        return state
+
+    def _moved(self, fresh: list[_Place], position: int) -> _Place:
+        """The place after a position of the source, which may be among those not yet committed."""
+        known = len(self._places)
+        return self._places[position] if position < known else fresh[position - known + 1]
+
+    # One event
+
+    def _copy(self, batch: Batch, record: Record, place: _Place, moved: Callable[[int], _Place]) -> _Place:
+        header = record.header
+        if type(header) is MessageHeader:
+            [message] = parse_all([as_message(header, record.body)], header.format)
+            kept = {"status": header.status, "time": header.time, "slot": header.slot}
+            batch.add_message(
+                message, turn=header.turn and moved(header.turn).position, ref=header.id, **kept
+            )
+            if begins_turn(header):
+                return _Place(request=batch.position)
+            return place._replace(answered=header.role == "assistant" and not header.calls)
+        if isinstance(header, TurnHeader):
+            _turn(batch, header, record, tuple(moved(position).position for position in header.reuses))
+            return _Place()
+        if isinstance(header, RewindHeader):
+            rewind(batch, moved(header.to).position)
+            return moved(header.to)
+        if (
+            isinstance(header, ExcludeHeader)
+            and header.manifest
+            and (target := self._original(header.target))
+        ):
+            rest = stored_messages(
+                self._source, filter(None, [dict(header.manifest.excluded)[header.target]])
+            )
+            left = rest[0] if rest and not rest[0].header.flags & Flag.ERASED else None
+            excluding.put_in_place_of(batch, moved(target).position, left)
+        elif isinstance(header, PinHeader) and (target := self._original(header.target)):
+            batch.add(PinHeader(target=moved(target).position, pinned=header.pinned, time=header.time))
+        elif isinstance(header, CompactionHeader) and header.manifest and not batch.state.count:
+            # An imported log may open with the summary of a history that it does not hold.
+            summaries = self._source.state(header.seq).messages
+            copies = [batch.add_derived(parse_all(m, m.format)[0], (), ref=m.id) for m in summaries]
+            batch.add_manifest(CompactionHeader(strategy=header.strategy, time=header.time), copies)
+        elif header.seq == self._source.head.details:
+            batch.add(UpdateHeader(ref=header.id, time=header.time), record.body)
+        return place
+
+    def _original(self, position: int) -> int:
+        """The message at a position, or the one that it is a shortened form of. A summary has none."""
+        header = self._source.record(position).header
+        return header.original if isinstance(header, DerivedHeader) else position
+
+
+def _turn(batch: Batch, header: TurnHeader, record: Record, reuses: tuple[int, ...]) -> None:
+    state = batch.state
+    if header.start:
+        if state.turn:
+            error = outcome_of(record).error  # its text may quote what is later redacted in the source
+            settle(batch, state.turn, header.status, error and Failure(error.code), time=header.time)
+        return
+    copy = TurnHeader(status="running", time=header.time, inputs=header.inputs, reuses=reuses)
+    if reuses:
+        reused = less_excluded(batch.log, stored_messages(batch.log, reuses), state.manifest.excluded)
+        batch.add_manifest(copy, state.messages + reused, stale_before=state.stale_before)
+    else:
+        batch.add(copy)
+
+
+def _open_turn(batch: Batch) -> int:
+    turn = batch.state.turn
+    return turn.seq if turn and turn.id else 0

@@ -1,0 +1,113 @@
+"""Offline rebuild: the history played again under another compaction configuration.
+
+`steps` reads what was recorded, `playback` plays it through the real triggers in a scratch store, and
+`totals` measures both in the same way.
+"""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from turnlog import forks
+from turnlog.audit.verifying import checked_rows
+from turnlog.commands.batch import Batch
+from turnlog.compaction.contract import Compaction
+from turnlog.engine import listing
+from turnlog.engine.handle import Handle
+from turnlog.engine.runtime import Runtime
+from turnlog.erasure.erasing import erase
+from turnlog.errors import InvalidOptions, TurnlogError
+from turnlog.log.events import Origin
+from turnlog.projections.context import Context
+from turnlog.projections.reader import Log
+from turnlog.projections.records import moment
+from turnlog.projections.state import State
+from turnlog.rebuild.playback import Playback
+from turnlog.rebuild.steps import recorded_steps
+from turnlog.rebuild.totals import Meter, Totals, shared_tokens
+
+__all__ = ["Rebuild", "RebuiltCall", "Totals", "rebuild"]
+
+
+class RebuiltCall(Struct, frozen=True):
+    """One model request, as it would have been."""
+
+    id: str  # of the recorded call or, where there is none, of the reply's first message
+    position: int  # of that event, in the source
+    time: datetime
+    format: str
+    context: Context
+    input_tokens: int
+    repeated_tokens: int  # how much of it the request before it began with too
+    recorded_tokens: int  # its size in the source
+
+
+class Rebuild(Totals, kw_only=True):
+    """What a conversation would have cost, beside what it did."""
+
+    recorded: Totals
+    calls: list[RebuiltCall]  # empty where `each` was given them
+    context: Context  # at the end
+
+
+async def rebuild(
+    chat: Handle, config: Compaction | None, into: str | None, each: Callable[[RebuiltCall], object] | None
+) -> Rebuild:
+    source = await chat.runtime.run(chat.log)
+    origin = None if into is None else await chat.runtime.run(_reserve, chat, source, into)
+    steps, recorded = await chat.runtime.run(recorded_steps, source)
+    calls: list[RebuiltCall] = []
+    meter = Meter()
+    earlier = State()
+    with Playback(chat, source, steps, config, origin) as playback:
+        while request := await playback.next_request():
+            step, state, tokens = request
+            repeated = meter.add(step.size(tokens, state.tokens, shared_tokens(earlier, state)))
+            earlier = state
+            call = RebuiltCall(
+                *(step.id, step.position, moment(step.time), step.format, Context(state, chat.format)),
+                *(tokens, repeated, step.tokens),
+            )
+            if isinstance(answer := (each or calls.append)(call), Awaitable):
+                await _on_a_loop(chat.runtime, answer)
+        played, last = await chat.runtime.run(playback.finish)
+        await chat.runtime.run(meter.note, played.records())
+        if into is not None:
+            await chat.runtime.run(_store, chat, source, played, into)
+    return Rebuild(**asdict(meter.totals), recorded=recorded, calls=calls, context=Context(last, chat.format))
+
+
+async def _on_a_loop(runtime: Runtime, answer: Awaitable[object]) -> None:
+    if type(runtime) is Runtime:
+        getattr(answer, "close", list)()
+        raise InvalidOptions(
+            "each is async, and a Store has no event loop; use a plain function or AsyncStore"
+        )
+    await answer
+
+
+def _reserve(chat: Handle, source: Log, into: str) -> Origin:
+    """The new conversation's origin. Whatever would refuse it does so now, before a summary is paid for."""
+    chat.engine.check_writable()
+    listing.info(source)
+    log = chat.engine.log(into, None)
+    forks.refuse_existing(Batch(log, chat.engine.state(log), None))
+    for _ in checked_rows(source, source.head.position):
+        pass
+    return forks.descendant(source, into)
+
+
+def _store(chat: Handle, source: Log, played: Log, into: str) -> None:
+    def decide(batch: Batch) -> None:
+        forks.refuse_existing(batch)
+        for header, row in checked_rows(played, played.head.position):
+            batch.add_copy(header, row)
+        batch.resume_from(played.state(played.head.position))
+
+    chat.engine.write_unbatched(into, None, decide)
+    if chat.engine.log(chat.id, None).head.key != source.head.key:
+        erase(chat.engine, into, None, None)
+        raise TurnlogError("NOT_FOUND", f"conversation {chat.id!r} was erased while it was being rebuilt")
+    forks.catch_up(chat, source, into)

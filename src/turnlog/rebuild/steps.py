@@ -1,0 +1,162 @@
+"""The model requests that a log records or implies, and what they cost."""
+
+from msgspec import Struct
+
+from turnlog import formats, values
+from turnlog.log.events import (
+    CallHeader,
+    DerivedHeader,
+    Header,
+    MessageHeader,
+    Record,
+    RewindHeader,
+    manifest_of,
+)
+from turnlog.log.spans import pick, singly
+from turnlog.projections.reader import Log
+from turnlog.projections.state import State, columns
+from turnlog.rebuild.totals import Meter, Size, Totals, shared_tokens
+
+
+class Step(Struct):
+    """One request: a recorded call or, where there is none, the one that an assistant's step answered."""
+
+    id: str
+    position: int
+    time: int
+    format: str
+    call: CallHeader | None
+    estimate: int  # of its messages, before any correction by what a provider reported
+    tokens: int  # of the whole request: as reported, or else as the store would have put it
+    shared: int = 0  # of `estimate`, what the request before began with too
+    overhead: int = 0  # of system prompt and tools
+    same_opening: bool = True  # they are those of the request before
+    reported: bool = False
+    anchored: bool = False  # its estimate rests on an earlier report
+    overflow: bool = False  # the provider refused it as too long
+    rate: float = 1.0  # reported tokens for an estimated one, over the requests so far
+
+    def size(self, tokens: int, estimate: int, shared: int) -> Size:
+        return Size(tokens, self.overhead, estimate, shared if self.same_opening else None)
+
+    def resized(self, estimate: int) -> int:
+        """What the provider would have reported for other messages."""
+        if estimate < self.estimate:
+            return self.tokens - (self.tokens - self.overhead) * (self.estimate - estimate) // self.estimate
+        return self.tokens + round((estimate - self.estimate) * self.rate)
+
+
+def recorded_steps(log: Log) -> tuple[dict[int, Step], Totals]:
+    """Every request by its position, abandoned branches included, and their totals. Blocks."""
+    meter = Meter()
+    found = _Finder(log)
+    for record in log.records():
+        found.add(record)
+        meter.note([record])
+    found.count(meter)
+    return found.steps, meter.totals
+
+
+def _is_request(header: Header) -> bool:
+    return isinstance(header, CallHeader) and header.purpose == "reply" and not header.start
+
+
+class _Finder:
+    def __init__(self, log: Log) -> None:
+        self.steps: dict[int, Step] = {}
+        self._log = log
+        # Beside recorded calls, a reply that was only appended is seed history: no request was made.
+        self._has_calls = any(_is_request(record.header) for record in log.records())
+        self._state = State()
+        self._unfolded: list[Record] = []
+        self._sent = State()  # at the last request
+        self._replying: Step | None = None  # the step that another assistant's message would go on with
+        self._opening: object = None
+        self._opened_by: tuple[str, tuple[int, ...], list[int]] = ("", (), [])
+
+    def add(self, record: Record) -> None:
+        header = record.header
+        if isinstance(header, CallHeader):
+            self._call(header)
+        elif type(header) is MessageHeader:
+            self._message(header)
+        elif isinstance(header, RewindHeader):
+            self._replying = None
+        if manifest_of(header):
+            self._state, self._unfolded = self._log.state(header.seq), []
+        else:
+            self._unfolded.append(record)
+
+    def count(self, meter: Meter) -> None:
+        """Work out each step's part of what was reported, now that all the reports are in."""
+        unseen: int | None = None
+        reported = estimated = 0
+        for step in self.steps.values():
+            if step.call is None:
+                # A log file has no system prompt or tools, so they are what its first report has too much.
+                if unseen is None and step.reported:
+                    unseen = max(0, step.tokens - step.estimate)
+                step.overhead = unseen or 0
+                step.tokens += 0 if step.reported or step.anchored else step.overhead
+            step.overhead = min(step.overhead, step.tokens)
+            if step.reported:
+                reported, estimated = reported + step.tokens - step.overhead, estimated + step.estimate
+                step.rate = reported / estimated if reported and estimated else 1.0
+            meter.add(step.size(step.tokens, step.estimate, step.shared))
+
+    def _call(self, header: CallHeader) -> None:
+        if _is_request(header):
+            step = self._begin(header, header)
+            step.overhead = header.system_tokens + header.tool_tokens
+            step.same_opening = self._opens_alike(header)
+        elif ended := self.steps.get(header.start):
+            ended.overflow = header.overflow
+            if ended.call and ended.call.receipt and not ended.call.receipt.partial:
+                _report(ended, header)
+
+    def _message(self, header: MessageHeader) -> None:
+        if header.role != "assistant" or header.work:
+            self._replying = None
+            return
+        step = self._replying
+        if step is None or (step.reported and header.usage):
+            if self._has_calls and not (header.usage or header.ref):
+                return
+            step = self._replying = self._begin(header, None)
+        _report(step, header)
+
+    def _begin(self, header: CallHeader | MessageHeader, call: CallHeader | None) -> Step:
+        state = self._state = self._state.branch()
+        state.fold(*columns(self._unfolded))
+        self._unfolded = []
+        usage = state.usage((call.system_tokens, call.tool_tokens) if call else None)
+        step = Step(header.id, header.seq, header.time, header.format, call, state.tokens, usage.total)
+        step.shared, self._sent = shared_tokens(self._sent, state), state
+        step.anchored = state.anchor is not None
+        self.steps[header.seq] = step
+        return step
+
+    def _opens_alike(self, call: CallHeader) -> bool:
+        """Whether a call has the format, system prompt and tools of the one before."""
+        receipt = call.receipt
+        assert receipt is not None
+        # Some formats send the system prompt as the first message. With `keep`, that is the last call's.
+        first = self._opened_by[2] if receipt.keep else [span[0] for span in receipt.spans[:1]]
+        if (call.format, receipt.fields, first) == self._opened_by:
+            return True
+        self._opened_by = call.format, receipt.fields, first
+        names = {"system", "tools", *formats.get(call.format).system_fields}
+        opening: dict[str, object] = {"format": call.format}
+        for record in pick(self._log, singly([*receipt.fields, *first])):
+            header = record.header
+            if isinstance(header, DerivedHeader) and header.role == "system" and not header.sources:
+                opening["preamble"] = record.body
+            elif header.kind == "fields" and record.body:
+                opening.update({k: v for k, v in values.decode(record.body).items() if k in names})
+        earlier, self._opening = self._opening, opening
+        return earlier == opening
+
+
+def _report(step: Step, header: CallHeader | MessageHeader) -> None:
+    if header.usage and header.usage.input_tokens:
+        step.tokens, step.reported = header.usage.input_tokens, True

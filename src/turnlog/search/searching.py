@@ -1,0 +1,173 @@
+"""Full-text search. No write waits for it: a search first indexes what is new in its own scope."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from heapq import nlargest
+from operator import attrgetter
+
+from msgspec import DecodeError, Struct
+
+from turnlog import checks, words
+from turnlog.engine.commit_loop import Engine
+from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.log.events import MessageHeader, Record, Role, body_digest
+from turnlog.log.rows import Head, Row
+from turnlog.log.spans import BLOCK
+from turnlog.projections.reader import Log, header_decoder
+from turnlog.projections.records import moment
+from turnlog.projections.stored import as_message
+from turnlog.storage.contract import Backend
+from turnlog.storage.index import Entry, Gap, Match
+
+MAX_QUERY = 100_000  # characters
+_SNIPPET = 160
+_BATCH = 100_000  # terms that are indexed together; on SQLite, writers wait for that long
+_GAP_COST = 100  # in terms
+
+
+class Hit(Struct, frozen=True):
+    """A message that a search found."""
+
+    conversation: str
+    message_id: str
+    position: int
+    role: Role
+    time: datetime
+    snippet: str  # plain text on one line
+
+
+class _Found(Struct, frozen=True):
+    match: Match
+    message: tuple[int, str | int]  # the same for each copy of an imported message that has grown
+    hit: Hit
+
+
+_recency = attrgetter("match")
+
+
+def search(
+    engine: Engine, text: str, owner: str | None, conversation: str | None, limit: int, fresh: bool
+) -> list[Hit]:
+    """The newest messages that hold all the words. Blocks."""
+    if not isinstance(text, str):
+        raise InvalidOptions(f"the query is {shown(text)}, and must be text")
+    if len(text) > MAX_QUERY:
+        raise TurnlogError(
+            "LIMIT_EXCEEDED",
+            f"the query has {len(text):,} characters and the limit is {MAX_QUERY:,}; shorten it",
+        )
+    checks.count("limit", limit)
+    backend, query = engine.backend, words.Query(text)
+    if conversation is not None:
+        engine.log(conversation, owner)  # refuses another owner's
+    if not query.terms:
+        return []
+    # Gaps are listed before the index is read, so a rival indexer can hide nothing between the two.
+    gaps = backend.index.gaps(owner, conversation) if fresh else []
+    found: list[_Found] = []
+    if engine.readonly:
+        found = nlargest(limit, _scan(backend, gaps, query), key=_recency)
+    else:
+        _index(backend, gaps)
+    found += _look_up(backend, query, owner, conversation, limit)
+    latest = {one.message: one for one in sorted(found, key=_recency)}
+    return [one.hit for one in nlargest(limit, latest.values(), key=_recency)]
+
+
+def reset(engine: Engine) -> None:
+    """Build the index again from the logs. Blocks."""
+    engine.check_writable()
+    backend = engine.backend
+    backend.index.clear()
+    _index(backend, backend.index.gaps(None, None))
+
+
+def _index(backend: Backend, gaps: list[Gap]) -> None:
+    batch: list[tuple[Gap, list[Entry]]] = []
+    size = 0
+    for gap, messages in _blocks(backend, gaps):
+        entries = [Entry(h.seq, h.time, terms) for h, text in messages if (terms := words.terms(text))]
+        batch.append((gap, entries))
+        size += _GAP_COST + sum(len(entry.terms) for entry in entries)
+        if size >= _BATCH:
+            backend.index.fill(batch)
+            batch, size = [], 0
+    if batch:
+        backend.index.fill(batch)
+
+
+def _scan(backend: Backend, gaps: list[Gap], query: words.Query) -> Iterator[_Found]:
+    for gap in gaps:
+        found = (
+            _found(Match(header.time, gap.id, header.seq, gap.key), header, text, query)
+            for _, messages in _blocks(backend, [gap])
+            for header, text in messages
+            if query.matches(text)
+        )
+        yield from {one.message: one for one in found}.values()
+
+
+def _look_up(
+    backend: Backend, query: words.Query, owner: str | None, conversation: str | None, limit: int
+) -> Iterator[_Found]:
+    """The index names candidates, and the log has the last word on each."""
+    seen: set[Match] = set()
+    messages = set()
+    asked = limit
+    while True:
+        matches = backend.index.find(query.terms, owner, conversation, asked)
+        for match in [match for match in matches if match not in seen]:
+            seen.add(match)
+            for header, text in _read(backend, Gap(match.id, match.key, match.position - 1, match.position)):
+                if query.matches(text):
+                    yield (found := _found(match, header, text, query))
+                    messages.add(found.message)
+            if len(messages) == limit:
+                return
+        if len(matches) < asked:
+            return
+        asked *= 8
+
+
+def _found(match: Match, header: MessageHeader, text: str, query: words.Query) -> _Found:
+    snippet = query.excerpt(text, _SNIPPET)
+    hit = Hit(match.id, header.id, header.seq, header.role, moment(header.time), snippet)
+    return _Found(match, (match.key, header.ref or header.seq), hit)
+
+
+def _blocks(backend: Backend, gaps: list[Gap]) -> Iterator[tuple[Gap, list[tuple[MessageHeader, str]]]]:
+    for gap in gaps:
+        for after in range(gap.after, gap.last, BLOCK):
+            block = Gap(gap.id, gap.key, after, min(after + BLOCK, gap.last))
+            yield block, _read(backend, block)
+
+
+def _read(backend: Backend, gap: Gap) -> list[tuple[MessageHeader, str]]:
+    """The original messages among some events, with their text.
+
+    What is erased or damaged is left out, so that one bad row cannot stop every search; `verify` names it.
+    """
+    head = Head(gap.id, gap.key, position=gap.last)
+    try:
+        return _texts(Log(backend, head).read((gap.after + 1, gap.last)))
+    except Exception as error:  # a changed body can fail in any way; what is not damage fails again below
+        if isinstance(error, TurnlogError) and error.code == "STORAGE_FAILED":
+            raise
+    return _texts(filter(None, map(_sound, backend.rows(head, gap.after + 1, gap.last))))
+
+
+def _sound(row: Row) -> Record | None:
+    with suppress(DecodeError, UnicodeDecodeError, TypeError):
+        header = header_decoder.decode(row.header)
+        if row.body and (header.seq, header.digest) == (row.seq, body_digest(row.salt or b"", row.body)):
+            return Record(header, row.body)
+    return None
+
+
+def _texts(records: Iterable[Record]) -> list[tuple[MessageHeader, str]]:
+    return [
+        (record.header, words.searched_text(as_message(record.header, record.body)))
+        for record in records
+        if type(record.header) is MessageHeader and record.body
+    ]

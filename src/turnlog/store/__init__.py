@@ -1,1 +1,0 @@
-"""The store and its handles: the only code that joins logic to I/O."""

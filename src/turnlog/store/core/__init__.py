@@ -1,1 +1,0 @@
-"""The cache, the commit and the threads: how any operation reads, writes and waits."""

@@ -1,1 +1,0 @@
-"""Logs on their way in and out: exports, and conversations that happened elsewhere."""

@@ -1,1 +1,0 @@
-"""What a chat product reads: transcripts, lists, live updates and search."""

@@ -1,1 +1,0 @@
-"""Work with a lifecycle: turns, calls, tool runs and compaction attempts."""
