@@ -49,11 +49,11 @@ def request(rendering, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_warm_rendering_is_valid_and_equals_a_cold_one(format):
     for seed in range(SEEDS):
-        messages, stale_before = messy(seed)
-        warm = formats.Renderer(format, stale_before)
+        messages, prefix_changed_at = messy(seed)
+        warm = formats.Renderer(format, prefix_changed_at)
         for size in range(len(messages) + 1):
             rendering = warm.render(messages[:size])
-            assert rendering == formats.Renderer(format, stale_before).render(messages[:size]), seed
+            assert rendering == formats.Renderer(format, prefix_changed_at).render(messages[:size]), seed
             assert not problems(request(rendering, format), format), (seed, size)
             assert all(item.position or item.sources for item in rendering.items)
 
@@ -61,8 +61,8 @@ def test_a_warm_rendering_is_valid_and_equals_a_cold_one(format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_what_the_model_has_answered_stays_a_prefix(format):
     for seed in range(SEEDS):
-        messages, stale_before = messy(seed)
-        renderer, seen = formats.Renderer(format, stale_before), []
+        messages, prefix_changed_at = messy(seed)
+        renderer, seen = formats.Renderer(format, prefix_changed_at), []
         for size in range(1, len(messages)):
             items = renderer.render(messages[:size]).items
             assert [id(item) for item in items[: len(seen)]] == [id(item) for item in seen], seed

@@ -202,7 +202,7 @@ class AsyncCall(Step[CallHeader]):
             system_tokens=self._overhead[0],
             tool_tokens=self._overhead[1],
             message_tokens=made.state.tokens,
-            stale_before=made.stale_before,
+            prefix_changed_at=made.prefix_changed_at,
         )
         batch.on_commit.append(lambda: recording.remember(batch.state, header, made.request, listing))
         batch.on_commit.append(self._parent.count_call)

@@ -32,8 +32,10 @@ def put_in_place_of(batch: Batch, target: int, rest: Message | None) -> int:
     excluded = tuple(sorted({**dict(state.manifest.excluded), target: stand_in}.items()))
     messages = surviving(batch, batch.position, state.messages, excluded, applied=state.manifest.excluded)
     same = [m.position for m in messages] == [m.position for m in state.messages]
-    stale_before = state.stale_before if same else batch.position + 1
-    batch.add_manifest(ExcludeHeader(target=target), messages, excluded=excluded, stale_before=stale_before)
+    prefix_changed_at = state.prefix_changed_at if same else batch.position + 1
+    batch.add_manifest(
+        ExcludeHeader(target=target), messages, excluded=excluded, prefix_changed_at=prefix_changed_at
+    )
     return batch.position
 
 

@@ -35,7 +35,7 @@ class Draft(Struct):
     rendering: Rendering
     rendered: Json  # on the messages' own bodies
     request: Json  # private: `rendered` itself, unless the caller changed it
-    stale_before: int = 0
+    prefix_changed_at: int = 0
 
 
 def overhead(format: Format, fields: Json) -> tuple[int, int]:
@@ -62,14 +62,14 @@ def draft(log: Log, state: State, format: Format, fields: Json, edit: Edit | Non
     return made
 
 
-def _render(state: State, format: Format, fields: Json, edit: Edit | None, stale_before: int) -> Draft:
-    rendering = state.render(format.name, stale_before, sending=True)
+def _render(state: State, format: Format, fields: Json, edit: Edit | None, prefix_changed_at: int) -> Draft:
+    rendering = state.render(format.name, prefix_changed_at, sending=True)
     request = rendered = shared_request(format, rendering, fields)
     if edit:
         given = values.copy(rendered)
         edited = edit(given)
         request = frozen_request(given if edited is None else edited, rendered, format)
-    return Draft(format, state, rendering, rendered, request, stale_before)
+    return Draft(format, state, rendering, rendered, request, prefix_changed_at)
 
 
 def _keeps_prefix(log: Log, signed: Message, made: Draft) -> bool:

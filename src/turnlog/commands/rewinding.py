@@ -33,7 +33,7 @@ def go_back(batch: Batch, header: RewindHeader, siblings: Iterable[tuple[int, in
     batch.add_manifest(
         header,
         messages,
-        stale_before=then.stale_before if untouched else batch.position + 1,
+        prefix_changed_at=then.prefix_changed_at if untouched else batch.position + 1,
         dropped=then.manifest.dropped,
         siblings=tuple(sorted(siblings)),
     )

@@ -44,7 +44,7 @@ def starting(inputs: Sequence[Message], key: str | None, replaces: str | None) -
         if reused:
             state = batch.state
             messages = state.messages + less_excluded(batch.log, reused, state.manifest.excluded)
-            batch.add_manifest(header, messages, stale_before=state.stale_before)
+            batch.add_manifest(header, messages, prefix_changed_at=state.prefix_changed_at)
         else:
             batch.add(header)
         for message in inputs:

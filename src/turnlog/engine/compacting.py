@@ -206,7 +206,7 @@ class Attempt(Step[CompactionHeader], Tracked):
         if plan.read_dropped is not None or result.dropped:
             changes["dropped"] = sources_of(result.dropped)
         if [m.position for m in merged] == [m.position for m in plan.context]:
-            changes["stale_before"] = batch.state.stale_before
+            changes["prefix_changed_at"] = batch.state.prefix_changed_at
         summary = self.progress.summary if result.summary is None else result.summary
         body = outcome_body(Outcome(result.error, summary, result.options))
         batch.add_manifest(header, merged + batch.state.messages[self._state.length :], body, **changes)

@@ -52,7 +52,7 @@ class Scene(Struct):
     before: Sequence[Message]  # what has been rendered
     history: Sequence[Message]  # as it is stored
     end: int  # of the exchange, in the history
-    stale_before: int
+    prefix_changed_at: int
     repairs: list[Repair]
     provisional: bool = False  # set by a rule whose verdict a message yet to come may overturn
 

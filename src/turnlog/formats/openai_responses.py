@@ -129,7 +129,7 @@ class OpenAIResponses(ProviderFormat):
         for index, message in enumerate(arranged):
             before = arranged[index - 1] if index else scene.before[-1] if scene.before else None
             hangs = message.role == "assistant" and not message.header.flags & Flag.LEADING
-            adrift = hangs and (adrift or _lost_neighbour(before, message, scene.stale_before))
+            adrift = hangs and (adrift or _lost_neighbour(before, message, scene.prefix_changed_at))
             if adrift and message.header.flags & Flag.LINKED:
                 scene.note(message, "unlinked_item", "its reasoning may be gone, so its id is left out")
                 arranged[index] = revise(message, _unlinked(message))
@@ -221,13 +221,13 @@ def _follows(first: Message, second: Message) -> bool:
     return own and (not one.n or not other.n or other.n == one.n + 1)
 
 
-def _lost_neighbour(before: Message | None, message: Message, stale_before: int) -> bool:
+def _lost_neighbour(before: Message | None, message: Message, prefix_changed_at: int) -> bool:
     """Whether an exclusion, a redaction or a compaction may have taken the reasoning before this item."""
     own = origins(message)[0].header
     earlier = origins(before)[-1].header if before else None
     if earlier and earlier.flags & Flag.ERASED:
         return earlier.role == "assistant"
-    return own.seq < stale_before and own.n > 1 and not (earlier and earlier.n == own.n - 1)
+    return own.seq < prefix_changed_at and own.n > 1 and not (earlier and earlier.n == own.n - 1)
 
 
 def _unlinked(message: Message) -> Json:

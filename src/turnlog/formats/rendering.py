@@ -26,9 +26,9 @@ class Renderer:
     exchange that is regular and in the target's format passes on the word of its headers, and is not decoded.
     """
 
-    def __init__(self, format: str, stale_before: int = 0) -> None:
+    def __init__(self, format: str, prefix_changed_at: int = 0) -> None:
         self._format = get(format)
-        self._stale_before = stale_before
+        self._stale_before = prefix_changed_at
         self._pairer = Pairer()
         self._settled = 0
         self._items: list[Message] = []
@@ -65,7 +65,7 @@ class Renderer:
 
     def _pass_regular(self, messages: Sequence[Message]) -> bool:
         """Settle the exchanges that need no change. True if the last one needs none either."""
-        format, first_use, stale_before = self._format, self._first_use, self._stale_before
+        format, first_use, prefix_changed_at = self._format, self._first_use, self._stale_before
         name, spreads, splits = format.name, format.spreads_steps, format.splits_results
         start = settled = self._settled
         # What may follow the model, or open a history, is for the format to say.
@@ -108,7 +108,7 @@ class Renderer:
             if header.format != name:
                 break
             if (flags := header.flags) and flags != Flag.COMPACTION:
-                if flags & Flag.IRREGULAR or header.seq < stale_before or type(header) is DerivedHeader:
+                if flags & Flag.IRREGULAR or header.seq < prefix_changed_at or type(header) is DerivedHeader:
                     break
                 leading = bool(flags & Flag.LEADING)
         else:

@@ -12,7 +12,7 @@ from turnlog.projections.state import State
 
 class ContextSpans(Struct, frozen=True):
     start: Spans  # the context as it was last stated whole, and what goes with it
-    stale_before: int
+    prefix_changed_at: int
     dropped: Spans
     earlier: "ContextSpans | None" = None  # it ends in the span before this one's
     span: Span = (0, 0)
@@ -21,14 +21,14 @@ class ContextSpans(Struct, frozen=True):
     @staticmethod
     def of(state: State) -> "ContextSpans":
         return ContextSpans(
-            spans_of(m.header for m in state.messages), state.stale_before, state.manifest.dropped
+            spans_of(m.header for m in state.messages), state.prefix_changed_at, state.manifest.dropped
         )
 
     def extended(self, message: MessageHeader) -> "ContextSpans":
         adjoins = self.earlier and message.n == self.count + 1
         earlier, first = (self.earlier, self.span[0]) if adjoins else (self, message.seq)
         return ContextSpans(
-            self.start, self.stale_before, self.dropped, earlier, (first, message.seq), message.n
+            self.start, self.prefix_changed_at, self.dropped, earlier, (first, message.seq), message.n
         )
 
     def spans(self) -> Spans:

@@ -222,8 +222,8 @@ class _Commit:
         siblings = sorted(dict.fromkeys(explicit + tree.siblings(to, [] if opens else others)))
         if trail := node.trail:
             # Thinking that follows a placeholder was signed against the text that stood there.
-            stale_before = batch.position + 1 if node.tainted else trail.stale_before
-            trail = replace(trail, stale_before=stale_before)
+            prefix_changed_at = batch.position + 1 if node.tainted else trail.prefix_changed_at
+            trail = replace(trail, prefix_changed_at=prefix_changed_at)
             self._restate(header, trail, siblings=tuple(siblings))
         else:
             go_back(batch, header, siblings)
@@ -234,7 +234,11 @@ class _Commit:
 
     def _restate(self, header: RewindHeader | ExcludeHeader, trail: ContextSpans, **changes: object) -> None:
         """Add an event whose context is a trail. The batch's state lacks those messages until `_load`."""
-        changes |= {"spans": trail.spans(), "stale_before": trail.stale_before, "dropped": trail.dropped}
+        changes |= {
+            "spans": trail.spans(),
+            "prefix_changed_at": trail.prefix_changed_at,
+            "dropped": trail.dropped,
+        }
         self._unloaded = manifest = self.batch.add_manifest(header, [], b"", **changes).manifest
         assert manifest is not None
         self._spans += len(manifest.spans) + len(manifest.excluded) + len(manifest.siblings)

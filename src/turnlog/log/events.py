@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 FORMAT_VERSION = 1
 DEFAULT_FORMAT = "openai-chat"  # a header leaves a default out only if it is this very object
@@ -64,7 +64,8 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
 
     spans: Spans
     count: int = 0  # messages in the log so far
-    stale_before: int = 0  # thinking made before this position was signed under another prefix
+    # Signed thinking from before this position is no longer sent, because what preceded it has changed.
+    prefix_changed_at: int = field(default=0, name="stale_before")
     pinned: tuple[int, ...] = ()
     excluded: tuple[tuple[int, int], ...] = ()  # a message, and what stands in for it (0: nothing)
     dropped: Spans = ()  # left out for want of a summary, and owed to the next one
@@ -165,7 +166,8 @@ class CallHeader(WorkHeader, tag="call"):
     system_tokens: int = 0
     tool_tokens: int = 0
     message_tokens: int = 0
-    stale_before: int = 0  # set where this request changed the prefix of signed thinking
+    # Set when this request changed what precedes signed thinking. See `Manifest.prefix_changed_at`.
+    prefix_changed_at: int = field(default=0, name="stale_before")
     usage: Usage | None = None
     stop_reason: str | None = None
     overflow: bool = False

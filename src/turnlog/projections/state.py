@@ -58,7 +58,7 @@ class State(Struct, kw_only=True):
     length: int = 0  # of the context
     tokens: int = 0
     size: int = 0  # bytes held, for the cache
-    stale_before: int = 0
+    prefix_changed_at: int = 0
     pinned: frozenset[int] = frozenset()
     manifest: Manifest = Manifest(())
     work: dict[int, WorkHeader] = field(default_factory=dict)  # running, by position
@@ -94,15 +94,15 @@ class State(Struct, kw_only=True):
             estimate = max(0, tokens.anchored(reported, self.tokens - tokens_then) - overhead_then)
         return ContextUsage(*(overhead or last), estimate)
 
-    def render(self, format: str, stale_before: int = 0, *, sending: bool = False) -> Rendering:
-        stale_before = stale_before or self.stale_before
+    def render(self, format: str, prefix_changed_at: int = 0, *, sending: bool = False) -> Rendering:
+        prefix_changed_at = prefix_changed_at or self.prefix_changed_at
         with self.shared.lock:
             renderer, stale, length = self.shared.renderers.get(format, (None, 0, 0))
-            if renderer is None or stale != stale_before or length > self.length:
-                renderer = formats.Renderer(format, stale_before)
+            if renderer is None or stale != prefix_changed_at or length > self.length:
+                renderer = formats.Renderer(format, prefix_changed_at)
             self.shared.renderers.pop(format, None)  # one that fails half-way is not used again
             rendering = renderer.render(self.messages, sending=sending)
-            self.shared.renderers[format] = (renderer, stale_before, self.length)
+            self.shared.renderers[format] = (renderer, prefix_changed_at, self.length)
         return rendering
 
     def stored(self, body: bytes, sources: Spans | None) -> DerivedHeader | FieldsHeader | None:
@@ -120,7 +120,7 @@ class State(Struct, kw_only=True):
             self.manifest,
             spans=spans_of(message.header for message in messages),
             count=self.count,
-            stale_before=self.position + 1,
+            prefix_changed_at=self.position + 1,
             pinned=tuple(sorted(self.pinned)),
             carry=tuple(sorted(carry - {0})),
         )
@@ -169,7 +169,7 @@ class State(Struct, kw_only=True):
         self.shared.reusable = reusable
         self.position = self.checkpoint = self.changed = position
         self.manifest = manifest
-        self.count, self.stale_before = manifest.count, manifest.stale_before
+        self.count, self.prefix_changed_at = manifest.count, manifest.prefix_changed_at
         self.pinned = frozenset(manifest.pinned)
         self.length = len(messages)
         self.tokens = sum([message.header.tokens for message in messages])
@@ -210,7 +210,7 @@ class State(Struct, kw_only=True):
             self.turn = header
         elif isinstance(header, CallHeader) and header.purpose == "reply":
             self.call, self.call_end = header, 0
-            self.stale_before = header.stale_before or self.stale_before
+            self.prefix_changed_at = header.prefix_changed_at or self.prefix_changed_at
 
     def _end(self, header: WorkHeader) -> None:
         started = self.work.pop(header.start, None)
@@ -230,8 +230,8 @@ class State(Struct, kw_only=True):
                 if header.usage and header.usage.input_tokens and not unknown:
                     overhead = started.system_tokens + started.tool_tokens
                     self.anchor = (header.usage.input_tokens, overhead, started.message_tokens)
-            elif receipt and receipt.rendered_from < self.manifest.stale_before:
-                self.stale_before = header.seq  # its reply was signed against a context that is gone
+            elif receipt and receipt.rendered_from < self.manifest.prefix_changed_at:
+                self.prefix_changed_at = header.seq  # its reply was signed against a context that is gone
 
 
 def restore(source: Source, checkpoint: Record, manifest: Manifest) -> State:

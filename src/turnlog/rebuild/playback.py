@@ -109,10 +109,10 @@ class Playback:
             if state.turn:
                 settle(batch, state.turn, "cancelled", None)
             if (
-                state.stale_before != state.manifest.stale_before
+                state.prefix_changed_at != state.manifest.prefix_changed_at
             ):  # with no call event, only a manifest can say
                 header = RewindHeader(to=batch.position)
-                batch.add_manifest(header, batch.state.messages, stale_before=state.stale_before)
+                batch.add_manifest(header, batch.state.messages, prefix_changed_at=state.prefix_changed_at)
             if not batch.position and self._origin:
                 batch.add(UpdateHeader())
 
@@ -174,8 +174,8 @@ class Playback:
         if step.reported:
             state.anchor = (tokens, sum(self._overhead), state.tokens)
         state.overflow = step.overflow and state.tokens >= step.estimate
-        if step.call and step.call.stale_before:
-            state.stale_before = state.position + 1
+        if step.call and step.call.prefix_changed_at:
+            state.prefix_changed_at = state.position + 1
         self._place = self._place._replace(asked=True)
         return step, seen, tokens
 
@@ -262,7 +262,7 @@ def _turn(batch: Batch, header: TurnHeader, record: Record, reuses: tuple[int, .
     copy = TurnHeader(status="running", time=header.time, inputs=header.inputs, reuses=reuses)
     if reuses:
         reused = less_excluded(batch.log, stored_messages(batch.log, reuses), state.manifest.excluded)
-        batch.add_manifest(copy, state.messages + reused, stale_before=state.stale_before)
+        batch.add_manifest(copy, state.messages + reused, prefix_changed_at=state.prefix_changed_at)
     else:
         batch.add(copy)
 
