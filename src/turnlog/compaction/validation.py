@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from turnlog import formats
 from turnlog.errors import TurnlogError
+from turnlog.formats.open_calls import OpenCalls
 from turnlog.log.events import Stamp
 from turnlog.log.messages import Flag, Message, Part
 
@@ -41,18 +42,19 @@ def _message(item: object, index: int) -> Message:
 def _check_pairing(messages: Sequence[Message]) -> None:
     for step in formats.exchanges(messages):
         calls = _calls(messages, step)
-        waiting = formats.Waiting(calls)
+        open_calls = OpenCalls(calls)
         for index in step:
             message = messages[index]
             for result in _parts(message, "tool_result") if message.header.results else ():
-                if (call := waiting.find(result)) is None:
+                if open_calls.answer(result) is None:
                     raise invalid(f"a result at index {index} that answers no call: {result.key!r}; {_FIX}")
-                waiting.answer(call)
             if message.header.results and message.role != "tool":
-                _require_answered(calls, waiting, f"text at index {index} {_BETWEEN}")
+                _require_answered(calls, open_calls, f"text at index {index} {_BETWEEN}")
         if step.stop < len(messages):
-            _require_answered(calls, waiting, f"a message at index {step.stop} {_BETWEEN}")
-        _require_answered(calls, waiting, f"tool calls that are still open at the end, index {step.stop - 1}")
+            _require_answered(calls, open_calls, f"a message at index {step.stop} {_BETWEEN}")
+        _require_answered(
+            calls, open_calls, f"tool calls that are still open at the end, index {step.stop - 1}"
+        )
 
 
 def _calls(messages: Sequence[Message], step: range) -> list[Part]:
@@ -60,7 +62,7 @@ def _calls(messages: Sequence[Message], step: range) -> list[Part]:
     ids: set[str | None] = set()
     for index in step:
         message = messages[index]
-        # Gemini pairs by name and order, and what stands for an erased message gets its ids when rendered.
+        # Gemini pairs by name and order, and the placeholder of an erased message gets its ids when rendered.
         needs_ids = formats.get(message.format).max_id_length and not message.header.flags & Flag.ERASED
         for call in _parts(message, "tool_call") if message.header.calls else ():
             if needs_ids and call.id and call.id in ids:
@@ -76,8 +78,8 @@ def _parts(message: Message, kind: str) -> list[Part]:
     return [part for part in message.parts if part.kind == kind]
 
 
-def _require_answered(calls: Sequence[Part], waiting: formats.Waiting, problem: str) -> None:
-    if keys := [repr(calls[place].key) for place in waiting]:
+def _require_answered(calls: Sequence[Part], open_calls: OpenCalls, problem: str) -> None:
+    if keys := [repr(calls[index].key) for index in open_calls]:
         raise invalid(f"{problem}: {', '.join(keys)}; {_FIX}")
 
 

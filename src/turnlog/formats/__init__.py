@@ -3,7 +3,6 @@
 from turnlog.formats.base import Assembler, Format, Rendering, Repair, Reply
 from turnlog.formats.edits import compose, map_results, placeholder, tool_result, without_part
 from turnlog.formats.failures import is_overflow
-from turnlog.formats.open_calls import Waiting, answered
 from turnlog.formats.pairing import exchanges, pair
 from turnlog.formats.registry import get, parse, read_request, recognise
 from turnlog.formats.rendering import Renderer
@@ -18,8 +17,6 @@ __all__ = [
     "Rendering",
     "Repair",
     "Reply",
-    "Waiting",
-    "answered",
     "compose",
     "convert",
     "exchanges",

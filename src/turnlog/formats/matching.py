@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnlog.formats.base import Repair, origins
 from turnlog.formats.edits import compose, placeholder, select, tool_result
-from turnlog.formats.open_calls import Waiting
+from turnlog.formats.open_calls import OpenCalls
 from turnlog.formats.registry import get, revise
 from turnlog.log.messages import Flag, Message, Part, body_of
 
@@ -15,10 +15,10 @@ INTERRUPTED = "The tool call was interrupted, outcome unknown. It may or may not
 NOT_EXECUTED = "The tool call was not executed: its arguments were cut off or were not a JSON object."
 
 
-class Step(Struct):
-    """One model step, and its results."""
+class ModelStep(Struct):
+    """The messages of one reply of the model, and the results of the tools that it called."""
 
-    said: list[Message]
+    reply: list[Message]
     results: list[Message]
 
 
@@ -26,30 +26,30 @@ def calls_of(messages: Sequence[Message]) -> list[Part]:
     return [part for m in messages if m.header.calls for part in m.parts if part.kind == "tool_call"]
 
 
-class Match:
-    """Gives the steps of an exchange their results, where the headers show that something is amiss."""
+class Matcher:
+    """Gives each step of an exchange its results, when some are missing, repeated or out of place."""
 
-    def __init__(self, steps: list[Step], repairs: list[Repair]) -> None:
+    def __init__(self, steps: list[ModelStep], repairs: list[Repair]) -> None:
         self._steps, self._repairs = steps, repairs
         self._calls = [
-            (step, said, call) for step in steps for said in step.said for call in calls_of([said])
+            (step, caller, call) for step in steps for caller in step.reply for call in calls_of([caller])
         ]
-        self._waiting = Waiting(call for _, _, call in self._calls)
-        self._twins: dict[str, list[int]] = {}
-        for index, (_, _, call) in enumerate(self._calls):
-            self._twins.setdefault(call.key, []).append(index)
-        self._answers: dict[int, tuple[int, int]] = {}  # for a call, its result's message and part
-        self._answered_by: dict[tuple[str | None, str | None], int] = {}  # a result's id and name
+        self._open = OpenCalls(call for _, _, call in self._calls)
+        self._answers: dict[
+            int, tuple[int, int]
+        ] = {}  # by call: the indices of its result's message and part
+        self._answered_by: dict[
+            tuple[str | None, str | None], int
+        ] = {}  # by a result's id and name: its call
 
     def sort(self, rest: list[Message], was_called: Callable[[str], bool]) -> list[Message]:
-        """Put the results among these messages into their steps, and return all else."""
+        """Move the results among these messages into their steps, and return the other messages."""
         late: dict[int, list[Message]] = {}
         for at, message in enumerate(rest):
             for index, part in enumerate(message.parts if message.header.results else ()):
                 if part.kind != "tool_result":
                     continue
                 if (call := self._call_of(part, message.header.slot, rest)) is not None:
-                    self._waiting.answer(call)
                     self._answers[call] = at, index
                     self._answered_by[part.id, part.name] = call
                 elif was_called(part.key):
@@ -65,51 +65,50 @@ class Match:
             others += late.get(at, ())
             if not message.header.results:
                 others.append(message)
-            elif said := [index for index, part in enumerate(message.parts) if part.kind != "tool_result"]:
-                others.append(select(message, said))
-        places: dict[int, list[int]] = {id(step): [] for step in self._steps}
-        for index in (*self._answers, *self._waiting):
-            places[id(self._calls[index][0])].append(index)
+            elif kept := [index for index, part in enumerate(message.parts) if part.kind != "tool_result"]:
+                others.append(select(message, kept))
+        call_indices: dict[int, list[int]] = {id(step): [] for step in self._steps}
+        for index in (*self._answers, *self._open):
+            call_indices[id(self._calls[index][0])].append(index)
         for step in self._steps:
-            self._fill(step, places[id(step)], rest, displaced)
+            self._fill(step, call_indices[id(step)], rest, displaced)
         return others
 
     def _call_of(self, result: Part, slot: int, rest: list[Message]) -> int | None:
-        if slot:  # the store knows which of several calls with one key its tool ran for
-            twins = self._twins.get(result.key, [])
-            if slot <= len(twins) and twins[slot - 1] in self._waiting:
-                return twins[slot - 1]
-        if (call := self._waiting.find(result)) is not None:
-            return call
-        if (call := self._answered_by.get((result.id, result.name))) is not None:
+        call = self._open.answer(result, slot)
+        if call is None:
+            call = self._answered_by.get((result.id, result.name))
+        if call in self._answers:
             interim = rest[self._answers[call][0]]
             self._note("interim_result", interim, f"a later result of {result.key} replaces it")
         return call
 
-    def _fill(self, step: Step, places: list[int], rest: list[Message], displaced: set[int]) -> None:
-        """`places` are the step's calls: the answered ones in the order of their results, then the others."""
-        # A final result takes its interim one's place: matched again in that order, each finds the same call.
-        given: list[tuple[int, int, list[int]]] = []  # the first call, the message and the parts of each run
+    def _fill(
+        self, step: ModelStep, call_indices: list[int], rest: list[Message], displaced: set[int]
+    ) -> None:
+        """`call_indices` has the answered calls in the order of their results, and then the others."""
+        # A final result takes the position of the interim one, so that `call_order` finds the same pairs.
+        runs: list[tuple[int, int, list[int]]] = []  # the first call, the message and the parts of each run
         supplied: list[tuple[int, Message]] = []
-        for index in places:
-            if index in self._waiting:
-                _, said, call = self._calls[index]
-                self._note("missing_result", said, f"{call.key} has no result; one is supplied")
-                supplied.append((index, _stand_in(said, call)))
+        for index in call_indices:
+            if index in self._open:
+                _, caller, call = self._calls[index]
+                self._note("missing_result", caller, f"{call.key} has no result; one is supplied")
+                supplied.append((index, _supplied_result(caller, call)))
                 continue
             at, part = self._answers[index]
-            if given and given[-1][1] == at and given[-1][2][-1] < part:
-                given[-1][2].append(part)
+            if runs and runs[-1][1] == at and runs[-1][2][-1] < part:
+                runs[-1][2].append(part)
             else:
-                given.append((index, at, [part]))
+                runs.append((index, at, [part]))
         ranked: list[tuple[int, Message]] = []
-        for index, at, parts in given:
+        for index, at, parts in runs:
             ranked.append((index, select(rest[at], parts)))
             if at in displaced or step is not self._steps[-1]:
                 self._note("moved_result", rest[at], "it is moved next to its call")
         ranked += supplied
-        if any(rest[at].header.slot for _, at, _ in given):
-            # From here on, only their order tells twins apart.
+        if any(rest[at].header.slot for _, at, _ in runs):
+            # A request has no slots, so results with the same key must be in the order of their calls.
             ranked.sort(key=lambda entry: entry[0])
         step.results = [message for _, message in ranked]
 
@@ -117,11 +116,11 @@ class Match:
         self._repairs.append(Repair.of(message, kind, detail))
 
 
-def _stand_in(said: Message, call: Part) -> Message:
-    # An erased call has no name left, and openai-chat is a format that asks for none.
-    format = said.format if call.name else "openai-chat"
+def _supplied_result(caller: Message, call: Part) -> Message:
+    # An erased call has lost its name, so its result is written in openai-chat, which needs none.
+    format = caller.format if call.name else "openai-chat"
     result = tool_result(call, NOT_EXECUTED if call.error else INTERRUPTED, error=True, format=format)
-    return result.derived_from(*origins(said))
+    return result.derived_from(*origins(caller))
 
 
 def _late_note(message: Message, result: Part) -> list[Message]:
@@ -131,37 +130,37 @@ def _late_note(message: Message, result: Part) -> list[Message]:
     return [note.derived_from(*origins(message)) for note in notes]
 
 
-def separate_twins(step: Step, repairs: list[Repair]) -> None:
+def separate_duplicate_ids(step: ModelStep, repairs: list[Repair]) -> None:
     """Give each call of a step an id of its own, where a server sent one id twice."""
-    keys = [key for message in step.said for key in message.header.calls]
-    if len(set(keys)) == len(keys) or get(step.said[0].format).max_id_length is None:
+    keys = [key for message in step.reply for key in message.header.calls]
+    if len(set(keys)) == len(keys) or get(step.reply[0].format).max_id_length is None:
         return
-    calls = calls_of(step.said)
+    calls = calls_of(step.reply)
     taken: dict[str, None] = {}
     for key in keys:
         while key in taken:
             key = f"{key[:30]}_{len(taken)}"
         taken[key] = None
     ids = list(taken)
-    repairs.append(Repair.of(step.said[0], "changed_id", "two of its calls had the same id"))
+    repairs.append(Repair.of(step.reply[0], "changed_id", "two of its calls had the same id"))
     fresh = iter(ids)
-    step.said = [renamed(message, [next(fresh) for _ in message.header.calls]) for message in step.said]
+    step.reply = [renamed(message, [next(fresh) for _ in message.header.calls]) for message in step.reply]
     order = call_order(calls, step.results)
     step.results = [renamed(m, [ids[i] for i in mine]) for m, mine in zip(step.results, order, strict=True)]
 
 
 def call_order(calls: Sequence[Part], results: Sequence[Message]) -> list[list[int]]:
     """For each result message of a paired step, the indices of the calls that it answers."""
-    waiting = Waiting(calls)
+    open_calls = OpenCalls(calls)
     order: list[list[int]] = []
     for message in results:
         order.append([])
         for part in message.parts:
             if part.kind == "tool_result":
-                index = waiting.find(part)
-                if index is None:  # pairing by name is loose; what is left over belongs together
-                    index = next(iter(waiting))
-                waiting.answer(index)
+                index = open_calls.answer(part)
+                if index is None:  # The step is already paired, so a leftover result has a leftover call.
+                    index = next(iter(open_calls))
+                    open_calls.close(index)
                 order[-1].append(index)
     return order
 

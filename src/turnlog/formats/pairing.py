@@ -1,21 +1,25 @@
 """Pairs tool calls with their results, whatever the format.
 
-An exchange is what the model said, and the results that came before it spoke again. Inside one, a result
+An exchange is a reply of the model, and the results that came before its next reply. Inside one, a result
 moves next to its call, a later result for the same call replaces an interim one, and a call with no result
-gets one that says so. Once the model has spoken again, what it saw is settled: a result that comes after
-that is told to it where it arrived, as a note.
+gets one that says so. Once the model has replied again, the earlier exchange no longer changes. A result
+that comes after that is sent as a note, at the position where it arrived.
 """
 
 from collections.abc import Iterable, Sequence
 
 from turnlog.formats.base import Repair
-from turnlog.formats.matching import Match, Step, separate_twins
+from turnlog.formats.matching import Matcher, ModelStep, separate_duplicate_ids
 from turnlog.formats.registry import get
 from turnlog.log.messages import Message
 
 
 def exchange_end(messages: Sequence[Message], start: int) -> int:
-    """Where the exchange that begins at `start` ends. A run of system messages counts as one."""
+    """Where the exchange that begins at `start` ends. A run of system messages counts as one exchange.
+
+    This reads only headers, and does not pair anything. It goes on until the model's next reply unless every
+    call's key has come back, so the exchange holds every result that `OpenCalls` could match.
+    """
     end, size = start, len(messages)
     if messages[start].header.role == "system":
         while end < size and messages[end].header.role == "system":
@@ -51,30 +55,30 @@ class Pairer:
 
     def exchange(
         self, messages: Sequence[Message], start: int, end: int, repairs: list[Repair]
-    ) -> tuple[list[Step], list[Message]]:
+    ) -> tuple[list[ModelStep], list[Message]]:
         """An exchange's steps, each with exactly its results, and the other messages that follow them."""
-        steps: list[Step] = []
+        steps: list[ModelStep] = []
         rest: list[Message] = []
         for message in messages[start:end]:
             if message.header.role != "assistant":
                 rest.append(message)
-            elif steps and _same_step(steps[-1].said[-1], message):
-                steps[-1].said.append(message)
+            elif steps and _same_step(steps[-1].reply[-1], message):
+                steps[-1].reply.append(message)
             else:
-                steps.append(Step([message], []))
-        called = [key for step in steps for message in step.said for key in message.header.calls]
+                steps.append(ModelStep([message], []))
+        called = [key for step in steps for message in step.reply for key in message.header.calls]
         results = [key for message in rest for key in message.header.results]
         if not called and not results:
             return steps, rest
         in_place = len(steps) == 1 and all(message.header.role == "tool" for message in rest[:-1])
         if in_place and sorted(called) == sorted(results):
-            by_order = len(rest) == 1 and get(steps[0].said[0].format).max_id_length is None
+            by_order = len(rest) == 1 and get(steps[0].reply[0].format).max_id_length is None
             if by_order or len(set(called)) == len(called):
                 steps[0].results = rest
                 return steps, []
-        others = Match(steps, repairs).sort(rest, lambda key: self._was_called(key, messages, start))
+        others = Matcher(steps, repairs).sort(rest, lambda key: self._was_called(key, messages, start))
         for step in steps:
-            separate_twins(step, repairs)
+            separate_duplicate_ids(step, repairs)
         return steps, others
 
     def _was_called(self, key: str, messages: Sequence[Message], before: int) -> bool:
@@ -101,7 +105,7 @@ def pair(messages: Sequence[Message], called: Iterable[str] = ()) -> tuple[list[
         else:
             steps, others = pairer.exchange(messages, start, end, repairs)
             for step in steps:
-                paired += step.said + step.results
+                paired += step.reply + step.results
             paired += others
         start = end
     return paired, repairs

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnlog.formats.base import Rendering, Repair, Scene, origins
 from turnlog.formats.blocks import is_legal_id
 from turnlog.formats.edits import select
-from turnlog.formats.matching import Step, call_order, calls_of, renamed
+from turnlog.formats.matching import ModelStep, call_order, calls_of, renamed
 from turnlog.formats.pairing import Pairer, exchange_end
 from turnlog.formats.registry import derive, get, revise
 from turnlog.formats.translation import portable
@@ -22,8 +22,8 @@ CONTINUE = "[Your reply was cut off. Continue from where it stopped.]"
 class Renderer:
     """Renders one growing history. Each list that it is given must extend the one before.
 
-    All but the last exchange is settled, and is rendered once, unless its format calls it provisional. An
-    exchange that is regular and in the target's format passes on the word of its headers, and is not decoded.
+    Every exchange but the last is rendered once and kept, unless its format marks it as provisional. If the
+    headers show that an exchange is in the target's format and needs no repair, its bodies are not decoded.
     """
 
     def __init__(self, format: str, prefix_changed_at: int = 0) -> None:
@@ -34,9 +34,9 @@ class Renderer:
         self._items: list[Message] = []
         self._system: list[Message] = []
         self._repairs: list[Repair] = []
-        self._first_use: dict[str, int] = {}  # of a call id: an index into the history
-        self._unsettled: dict[tuple[object, ...], Message] = {}  # made for the last exchange, to use again
-        self._provisional: tuple[int, int, int] | None = None  # how many messages, items, repairs are firm
+        self._first_use: dict[str, int] = {}  # by call id: the index of the first message that has it
+        self._unsettled: dict[tuple[object, ...], Message] = {}  # the last exchange's items, kept for reuse
+        self._provisional: tuple[int, int, int] | None = None  # counts of final messages, items and repairs
 
     def render(self, messages: Sequence[Message], *, sending: bool = False) -> Rendering:
         """`sending`: the model is about to be asked, so the history may not end in a reply that was cut."""
@@ -50,69 +50,73 @@ class Renderer:
                 return Rendering([*items, *messages[start:]], system[:], repairs[:])
             end = exchange_end(messages, start)
             scene = Scene(items, messages, end, self._stale_before, [])
-            new, apart = self._exchange(messages, start, end, scene, sending)
+            new, system_messages = self._exchange(messages, start, end, scene, sending)
             keys = [_identity(start + at, item) for at, item in enumerate(new)]
             new = [self._unsettled.get(key, item) for key, item in zip(keys, new, strict=True)]
             if scene.after is None:
                 self._unsettled = dict(zip(keys, new, strict=True))
-                return Rendering(items + new, system + apart, repairs + scene.repairs)
+                return Rendering(items + new, system + system_messages, repairs + scene.repairs)
             if scene.provisional and not self._provisional:
                 self._provisional = start, len(items), len(repairs)
             items += new
-            system += apart
+            system += system_messages
             repairs += scene.repairs
             self._settled = end
 
     def _pass_regular(self, messages: Sequence[Message]) -> bool:
-        """Settle the exchanges that need no change. True if the last one needs none either."""
+        """Keep the exchanges that need no change, and return whether the last one needs none either.
+
+        This shortcut accepts only calls with distinct keys that are directly followed by results with those
+        very keys. It stops at anything else, which `_exchange` then pairs by the rule in `open_calls`.
+        """
         format, first_use, prefix_changed_at = self._format, self._first_use, self._stale_before
         name, spreads, splits = format.name, format.spreads_steps, format.splits_results
         start = settled = self._settled
-        # What may follow the model, or open a history, is for the format to say.
+        # A format may have its own rule for a reply that opens the history or follows another reply.
         before: Role = self._items[-1].header.role if self._items else "assistant"
         if spreads and start < len(messages) and messages[start].header.role == before == "assistant":
             return False
-        waiting: dict[str, None] = {}  # in the order of the calls
-        speaking = leading = regular = False
+        open_keys: dict[str, None] = {}  # in the order of the calls
+        in_reply = after_reasoning = regular = False
         for index in range(start, len(messages)):
             header = messages[index].header
             if header.role == "assistant":
-                if not speaking or not spreads:
-                    if waiting:
+                if not in_reply or not spreads:
+                    if open_keys:
                         break
-                    settled, speaking = index, True
+                    settled, in_reply = index, True
                 elif messages[index - 1].header.status != "complete":
                     break
-                leading = False
+                after_reasoning = False
                 if calls := header.calls:
-                    expected, reused = len(waiting) + len(calls), False
+                    expected, reused = len(open_keys) + len(calls), False
                     for key in calls:
-                        waiting[key] = None
+                        open_keys[key] = None
                         reused = first_use.setdefault(key, index) != index or reused
-                    if len(waiting) < expected or (reused and format.needs_unique_ids):
+                    if len(open_keys) < expected or (reused and format.needs_unique_ids):
                         break
-            elif leading:
+            elif after_reasoning:
                 break
             elif results := header.results:
-                speaking = False
-                if len(results) == len(waiting) and results == tuple(waiting):
-                    waiting = {}
-                elif splits and header.role == "tool" and len(results) == 1 and results[0] in waiting:
-                    del waiting[results[0]]
+                in_reply = False
+                if len(results) == len(open_keys) and results == tuple(open_keys):
+                    open_keys = {}
+                elif splits and header.role == "tool" and len(results) == 1 and results[0] in open_keys:
+                    del open_keys[results[0]]
                 else:
                     break
-            elif waiting:
+            elif open_keys:
                 break
             else:
-                settled, speaking = index, False
+                settled, in_reply = index, False
             if header.format != name:
                 break
             if (flags := header.flags) and flags != Flag.COMPACTION:
                 if flags & Flag.IRREGULAR or header.seq < prefix_changed_at or type(header) is DerivedHeader:
                     break
-                leading = bool(flags & Flag.LEADING)
+                after_reasoning = bool(flags & Flag.LEADING)
         else:
-            regular = not waiting and not leading
+            regular = not open_keys and not after_reasoning
         self._items += messages[start:settled]
         self._settled = settled
         return regular
@@ -126,18 +130,23 @@ class Renderer:
         ids: set[str] = set()
         for step in steps:
             items += self._step(step, start, ids, scene)
-            asked = step is not steps[-1] or (sending and scene.after is None)
-            if asked and self._is_cut(cut := step.said[-1]) and items and items[-1].role == "assistant":
+            is_followed = step is not steps[-1] or (sending and scene.after is None)
+            if (
+                is_followed
+                and self._is_cut(cut := step.reply[-1])
+                and items
+                and items[-1].role == "assistant"
+            ):
                 scene.note(
                     cut, "cut_reply", "a request may not end with the model's words; it is told to go on"
                 )
                 items += self._write("user", [Part("text", CONTINUE)], [cut])
         for message in others:
             items += self._message(message, scene)
-        apart: list[Message] = []
+        system_messages: list[Message] = []
         while not scene.before and items and items[0].role == "system" and self._format.is_apart(items[0]):
-            apart.append(items.pop(0))
-        return self._format.arrange(items, scene) if items else [], apart
+            system_messages.append(items.pop(0))
+        return self._format.arrange(items, scene) if items else [], system_messages
 
     def _is_cut(self, message: Message) -> bool:
         header = message.header
@@ -170,12 +179,12 @@ class Renderer:
     def _is_stale(self, message: Message) -> bool:
         return message.header.seq < self._stale_before or type(message.header) is DerivedHeader
 
-    def _step(self, step: Step, start: int, ids: set[str], scene: Scene) -> list[Message]:
+    def _step(self, step: ModelStep, start: int, ids: set[str], scene: Scene) -> list[Message]:
         """A step and its results, with ids that the target takes on both."""
         calls: list[Part] = []
-        for message in step.said:
-            calls += [self._legal(call, message, start, ids, scene) for call in calls_of([message])]
-        order = call_order(calls_of(step.said), step.results) if calls else []
+        for message in step.reply:
+            calls += [self._with_legal_id(call, message, start, ids, scene) for call in calls_of([message])]
+        order = call_order(calls_of(step.reply), step.results) if calls else []
         for message, answers in zip(step.results, order, strict=True):
             results = [part for part in message.parts if part.kind == "tool_result"]
             for index, result in zip(answers, results, strict=True):
@@ -183,19 +192,19 @@ class Renderer:
                     own = result.name and self._format.max_id_length is None
                     id = result.id if own else calls[index].id
                     calls[index] = replace(calls[index], id=id, name=result.name or "redacted")
-        items = self._said(step.said, calls, scene)
+        items = self._reply(step.reply, calls, scene)
         later: list[Message] = []
         for message, answers in zip(step.results, order, strict=True):
             for item in self._results(message, [calls[index] for index in answers], scene):
                 (items if item.header.results else later).append(item)
         return items + later
 
-    def _said(self, said: list[Message], calls: list[Part], scene: Scene) -> list[Message]:
+    def _reply(self, reply: list[Message], calls: list[Part], scene: Scene) -> list[Message]:
         fresh = iter(calls)
         items: list[Message] = []
         parts: list[Part] = []
         sources: list[Message] = []
-        for message in said:
+        for message in reply:
             if self._is_native(message):
                 items += self._write("assistant", parts, sources)
                 parts, sources = [], []
@@ -220,8 +229,8 @@ class Renderer:
             parts[index] = replace(parts[index], id=call.id, name=call.name, type=call.type)
         return self._write("user", parts, [message])
 
-    def _legal(self, call: Part, message: Message, start: int, ids: set[str], scene: Scene) -> Part:
-        """The call with an id that the target takes. Only earlier calls bear on it, so it stays."""
+    def _with_legal_id(self, call: Part, message: Message, start: int, ids: set[str], scene: Scene) -> Part:
+        """The call with an id that the target takes. It depends only on earlier calls, so it is stable."""
         native, limit = self._is_native(message), self._format.max_id_length
         call = call if native else replace(call, type=None)
         if limit is None:
@@ -243,5 +252,5 @@ class Renderer:
 
 
 def _identity(place: int, item: Message) -> tuple[object, ...]:
-    """What is equal when the same item has been made again."""
+    """A value that is equal for two renderings of the same item."""
     return place, item.wire, *[origin.header.seq or -id(origin) for origin in origins(item)]

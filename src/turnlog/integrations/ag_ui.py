@@ -10,6 +10,7 @@ from contextlib import aclosing
 from typing import Any, Literal, NamedTuple
 
 from turnlog import AsyncConversation, Transcript, TranscriptPart, TranscriptTurn, Update
+from turnlog.formats.open_calls import public_ids
 from turnlog.integrations import checked, is_compaction, needs_extra
 from turnlog.projections.updates import before_queue
 
@@ -63,8 +64,8 @@ class _Item(NamedTuple):
     text: str
     part: TranscriptPart
     at: int  # the index of its first part
-    number: int = 0  # of a text, its count among those of its kind in the turn
-    parent: str = ""  # of a call, its message; of a result, its call
+    number: int = 0  # counts the texts of one kind in a turn
+    parent: str = ""  # the id of a call's message, or of a result's call
 
     @property
     def streaming(self) -> bool:
@@ -100,16 +101,16 @@ class Translator:
         self._cursor = update.cursor
         changes = [*self._changes(update)]
         if update.removed or not all(_only_grew(old, new) for old, new in changes):
-            told = [*self._snapshot()]
+            events = [*self._snapshot()]
         else:
-            told = [event for old, new in changes for event in self._growth(old, new)]
+            events = [event for old, new in changes for event in self._growth(old, new)]
         turn = self._newest()
         working = turn if turn and turn.status == "running" else None
         if not self.running:
-            if not told and (working is None or working.paused):
+            if not events and (working is None or working.paused):
                 return []
-            told.insert(0, self._start_run(None, working))
-        return [*told, *self._end_run()]
+            events.insert(0, self._start_run(None, working))
+        return [*events, *self._end_run()]
 
     def _changes(self, update: Update) -> Iterator[tuple[list[_Item], list[_Item]]]:
         """For each turn that the update changed, its last items as they were sent and as they are."""
@@ -117,7 +118,7 @@ class Translator:
             if turn := self._find(id):
                 sent = self._sent.get(turn.id, [])
                 keep = before_queue(turn) - 1 if update.text else update.keep
-                # The item before the change is made again too, since a new part may add to it.
+                # The item before the change is rebuilt too, since a new part may add to it.
                 earlier = _before(sent, keep)
                 start = _before(sent, sent[earlier - 1].at) if earlier else 0
                 self._sent[turn.id] = items = _items(turn, sent[:start], sent[start].at if start else 0)
@@ -177,11 +178,11 @@ class Translator:
             elif item.kind == "result" and old is None:
                 yield ag.ToolCallResultEvent(message_id=id, tool_call_id=item.parent, content=item.text)
             elif added := item.text[len(old.text) if old else 0 :]:
-                yield from self._say(item, added)
+                yield from self._text_events(item, added)
             if id in self._open and not item.streaming:
                 yield from self._close()
 
-    def _say(self, item: _Item, text: str) -> Iterator[ag.BaseEvent]:
+    def _text_events(self, item: _Item, text: str) -> Iterator[ag.BaseEvent]:
         if item.id not in self._open:
             yield from self._close()
             self._open[item.id] = item
@@ -251,8 +252,8 @@ def _items(turn: TranscriptTurn, earlier: Sequence[_Item] = (), start: int = 0) 
 
 
 def _messages(items: Iterable[_Item]) -> list[ag.Message]:
-    made: dict[str, Any] = {}
-    said = {
+    by_id: dict[str, Any] = {}
+    message_classes = {
         "user": ag.UserMessage,
         "system": ag.SystemMessage,
         "assistant": ag.AssistantMessage,
@@ -261,17 +262,17 @@ def _messages(items: Iterable[_Item]) -> list[ag.Message]:
     for item in items:
         id, part = item.id, item.part
         if item.kind == "call":
-            message = made.setdefault(item.parent, ag.AssistantMessage(id=item.parent))
+            message = by_id.setdefault(item.parent, ag.AssistantMessage(id=item.parent))
             call = ag.ToolCall(id=id, function=ag.FunctionCall(name=part.name or "", arguments=item.text))
             message.tool_calls = [*(message.tool_calls or ()), call]
         elif item.kind == "result":
             error = item.text if part.status == "error" else None
-            made[id] = ag.ToolMessage(id=id, tool_call_id=item.parent, content=item.text, error=error)
+            by_id[id] = ag.ToolMessage(id=id, tool_call_id=item.parent, content=item.text, error=error)
         elif item.kind == "activity":
-            made[id] = ag.ActivityMessage(id=id, activity_type=part.kind, content=_activity(item))
+            by_id[id] = ag.ActivityMessage(id=id, activity_type=part.kind, content=_activity(item))
         else:
-            made[id] = said[item.kind](id=id, content=item.text)
-    return list(made.values())
+            by_id[id] = message_classes[item.kind](id=id, content=item.text)
+    return list(by_id.values())
 
 
 def _activity(item: _Item) -> dict[str, Any]:
@@ -289,13 +290,26 @@ def _outcome(turn: TranscriptTurn | None) -> ag.RunFinishedOutcome:
     return ag.RunFinishedSuccessOutcome()
 
 
+def _calls_by_reply(turn: TranscriptTurn) -> list[list[TranscriptPart]]:
+    """The messages of one reply are at consecutive positions."""
+    replies: list[list[TranscriptPart]] = []
+    position = 0
+    for part in turn.parts:
+        if part.role == "assistant":
+            if not replies or part.position > position + 1:
+                replies.append([])
+            position = part.position
+            if part.call_id is not None:
+                replies[-1].append(part)
+    return replies
+
+
 def _interrupts(turn: TranscriptTurn) -> list[ag.Interrupt]:
     """Each id is the turn's, a slash, and the id that `turn.pending()` gives the call."""
-    interrupts = []
-    for part in turn.parts:
-        if part.call_id is not None and part.status == "running":
-            twins = [p.id for p in turn.parts if (p.message_id, p.call_id) == (part.message_id, part.call_id)]
-            slot = f"#{twins.index(part.id) + 1}" if len(twins) > 1 else ""
-            id = f"{turn.id}/{part.call_id}{slot}"
-            interrupts.append(ag.Interrupt(id=id, reason="tool_call", tool_call_id=part.id))
+    interrupts = [
+        ag.Interrupt(id=f"{turn.id}/{id}", reason="tool_call", tool_call_id=call.id)
+        for calls in _calls_by_reply(turn)
+        for call, id in zip(calls, public_ids([call.call_id or "" for call in calls]), strict=True)
+        if call.status == "running"
+    ]
     return interrupts or [ag.Interrupt(id=f"{turn.id}/", reason="input_required")]

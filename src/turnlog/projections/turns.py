@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from turnlog import formats
+from turnlog.formats.open_calls import OpenCalls
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
     BaseHeader,
@@ -33,6 +33,14 @@ from turnlog.projections.views import TranscriptPart, TranscriptTurn
 INTERRUPTED = Failure("INTERRUPTED", "the worker stopped before it finished")
 
 
+class _ToolCalls:
+    """The calls of one model step, and the part of the transcript that shows each."""
+
+    def __init__(self) -> None:
+        self.open = OpenCalls()
+        self.views: list[TranscriptPart] = []
+
+
 class TurnFold:
     def __init__(self, excluded: Iterable[int] = ()) -> None:
         self.turns: list[TranscriptTurn] = []
@@ -42,8 +50,8 @@ class TurnFold:
         self._excluded = frozenset(excluded)
         self._explicit: dict[int, TranscriptTurn] = {}
         self._current: TranscriptTurn | None = None  # where an event with no turn of its own goes
-        self._unanswered: dict[str, list[TranscriptPart]] = {}
-        self._calls: list[tuple[Part, TranscriptPart]] = []  # of the exchange that is open
+        self._step = _ToolCalls()  # of the model's last step
+        self._step_by_key: dict[str, _ToolCalls] = {}  # the last step that had a call with each key
         self._replying = False  # the last message was the model's
         self._versions: tuple[int, ...] = ()
         self._early = 0  # calls that a host recorded before the message that they answer
@@ -95,7 +103,9 @@ class TurnFold:
         """Whether a host recorded this call before the message that it answers. It begins no turn."""
         is_reply = type(header) is CallHeader and header.purpose == "reply"
         return (
-            is_reply and not header.turn and (self._current is None or (self._replying and not self._calls))
+            is_reply
+            and not header.turn
+            and (self._current is None or (self._replying and not self._step.views))
         )
 
     def _turn_of(self, header: Header) -> TranscriptTurn:
@@ -134,13 +144,12 @@ class TurnFold:
         turn.model_calls, self._early = turn.model_calls + self._early, 0
         self._charge(turn, header)
         if header.role == "assistant" and not self._replying:
-            self._calls = []
+            self._step = _ToolCalls()
         self._replying = header.role == "assistant"
         if (
             header.seq == turn.position and header.role == "user"
         ):  # an imported request tells how its turn ended
             turn.status = header.status
-        fresh: set[str] = set()
         for index, part in enumerate(as_message(header, record.body).parts or (Part("text"),)):
             view = self._answered(part, header.slot) if part.kind == "tool_result" else None
             if view is None:
@@ -149,34 +158,24 @@ class TurnFold:
                 turn.parts.append(view)
             view.redacted = view.redacted or record.erased
             if part.kind == "tool_call":
-                if (part.id is not None or header.work) and part.key not in fresh:
-                    self._unanswered[part.key] = []  # an id that is used again belongs to the nearest call
-                fresh.add(part.key)
-                self._unanswered.setdefault(part.key, []).append(view)
-                self._calls.append((part, view))
+                self._step.open.add(part)
+                self._step.views.append(view)
+                self._step_by_key[part.key] = self._step
             elif part.kind == "tool_result":
                 view.text, view.result_id = part.text, header.id
                 view.status = "error" if part.error else header.status
 
     def _answered(self, result: Part, slot: int) -> TranscriptPart | None:
-        """The call that a result answers: by its key, or else by its name, as in a request."""
-        key = result.key
-        if not self._unanswered.get(key):
-            waiting = [None if view.result_id else call for call, view in self._calls]
-            if (index := formats.answered(waiting, result)) is None:
-                return None
-            key = self._calls[index][0].key
-        return self._waiting(key, slot, answer=True)
+        """The call that a result answers. A late result belongs to the last step that had its key."""
+        for step in (self._step, self._step_by_key.get(result.key)):
+            if step and (index := step.open.answer(result, slot)) is not None:
+                return step.views[index]
+        return None
 
-    def _waiting(self, key: str, slot: int, *, answer: bool = False) -> TranscriptPart | None:
-        """The call that a tool run or a result belongs to."""
-        calls = self._unanswered.get(key, [])
-        free = [call for call in calls if call.result_id is None]
-        twins = [view for call, view in self._calls if call.key == key] if slot else []
-        view = twins[slot - 1] if 0 < slot <= len(twins) else free[0] if free else None
-        if answer and len(free) <= 1:
-            self._unanswered.pop(key, None)
-        return view
+    def _call_of(self, run: ToolHeader) -> TranscriptPart | None:
+        step = self._step_by_key.get(run.call_id, self._step)
+        index = step.open.with_key(run.call_id, run.slot)
+        return None if index is None else step.views[index]
 
     def _start(self, header: WorkHeader, record: Record, turn: TranscriptTurn) -> None:
         part = None
@@ -186,7 +185,7 @@ class TurnFold:
             )
             turn.parts.append(part)
         elif isinstance(header, ToolHeader):
-            part = self._waiting(header.call_id, header.slot)
+            part = self._call_of(header)
         if header.seq == turn.position:
             turn.status, turn.ended = "running", None
         if header.status == "running":

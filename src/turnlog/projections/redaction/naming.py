@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from turnlog import formats
 from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.formats.open_calls import can_answer, key_and_slot, slots
 from turnlog.log.branches import begins_turn
 from turnlog.log.derivation import stands_for
 from turnlog.log.events import (
@@ -29,7 +29,6 @@ from turnlog.log.spans import Source
 from turnlog.projections.redaction.traces import Traces, details_of, parts_of, strings, value_of
 
 _PART = re.compile(r"(.+)\.(?:text|thinking)?(\d{1,9})")  # a message's or a call's id, and an index
-_SLOT = re.compile(r"(.+)#(\d{1,9})")  # one of several calls of a tool, where the provider gave no ids
 
 
 def named(source: Source, events: Iterable[Record], given: Iterable[str]) -> tuple[set[str], Traces]:
@@ -88,9 +87,7 @@ class _Names:
         if isinstance(id, str):
             if (part := _PART.fullmatch(id)) and (header := self._event(part[1])):
                 return self._whole(header) + self._shown_with(header, int(part[2]))
-            if found := self._tool_call(id, 0):
-                return found
-            if (slot := _SLOT.fullmatch(id)) and (found := self._tool_call(slot[1], int(slot[2]))):
+            if found := self._tool_call(id, 0) or self._tool_call(*key_and_slot(id)):
                 return found
         raise TurnlogError(
             "NOT_FOUND",
@@ -167,8 +164,8 @@ class _Names:
                 )
         if index >= len(parts) or parts[index].kind != "tool_call":
             return []
-        twins = [at for at, p in enumerate(parts) if p.kind == "tool_call" and p.key == parts[index].key]
-        return self._results(header, parts[index], twins.index(index) + 1 if len(twins) > 1 else 0)
+        earlier = sum(part.kind == "tool_call" for part in parts[:index])
+        return self._results(header, parts[index], slots(header.calls)[earlier])
 
     def _tool_call(self, key: str, slot: int) -> list[Header]:
         """The message that holds a tool call's arguments, and the runs and results that answer it."""
@@ -213,4 +210,4 @@ class _Names:
         if not results or not (call.id is None or call.name in results):
             return False
         parts = [part for part in parts_of(self.record(header)) if part.kind == "tool_result"]
-        return any(formats.answered([call], part) is not None for part in parts)
+        return any(can_answer(part, call) for part in parts)
