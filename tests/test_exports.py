@@ -4,24 +4,28 @@ import ast
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_origin
 
 import pytest
 
 import turnlog
 
 PUBLIC = """
-    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Call CallInfo Compacted Compaction
-    CompactionContext CompactionState Context Conversation ConversationInfo Diff DuplicateTurn Erased
-    Event Explanation Hit LayeredCompactor Message Part PromptCompactor Rebuild Repair Report Restored
-    Stamp Stats Store Summary SummaryRequest Tool ToolCall Transcript TranscriptPart TranscriptTurn Turn
-    TurnlogError Update Usage chars_over_four recall summarizers
+    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Call CallInfo Cancelled Compacted Compaction
+    CompactionContext CompactionState Compactor Context ContextUsage Conversation ConversationInfo Diff
+    DuplicateTurn Entry Erased Event Explained Explanation Failure FormatName Hit ImportedBranch
+    ImportedCompaction ImportedDetails ImportedMessage Ingested InvalidOptions LayeredCompactor Message
+    MessageLike Messages Part Problem PromptCompactor Quote Rebuild RebuiltCall Repair Report Restored Stamp
+    Stats Store Summary SummaryRequest Tool ToolCall Transcript TranscriptPart TranscriptTurn Turn
+    TurnlogError Update Usage as_async chars_over_four drive recall summarizers
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 
 
 def test_the_exported_names():
     assert turnlog.__all__ == PUBLIC.split()
-    assert [getattr(turnlog, name).__name__.rpartition(".")[2] for name in turnlog.__all__] == turnlog.__all__
+    named = [name for name in turnlog.__all__ if get_origin(getattr(turnlog, name)) is None]  # not the unions
+    assert [getattr(turnlog, name).__name__.rpartition(".")[2] for name in named] == named
 
 
 def test_type_checkers_see_the_same_names():

@@ -6,22 +6,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from turnlog import recall as recall
     from turnlog import summarizers as summarizers
-    from turnlog.api.blocking import Call as Call
-    from turnlog.api.blocking import Conversation as Conversation
-    from turnlog.api.blocking import Store as Store
-    from turnlog.api.blocking import Tool as Tool
-    from turnlog.api.blocking import Turn as Turn
+    from turnlog.api.adapters import as_async as as_async
+    from turnlog.api.adapters import drive as drive
     from turnlog.api.call import AsyncCall as AsyncCall
     from turnlog.api.conversation import AsyncConversation as AsyncConversation
     from turnlog.api.store import AsyncStore as AsyncStore
+    from turnlog.api.sync.call import Call as Call
+    from turnlog.api.sync.conversation import Conversation as Conversation
+    from turnlog.api.sync.store import Store as Store
+    from turnlog.api.sync.tool import Tool as Tool
+    from turnlog.api.sync.turn import Turn as Turn
     from turnlog.api.tool import AsyncTool as AsyncTool
     from turnlog.api.turn import AsyncTurn as AsyncTurn
+    from turnlog.audit.salvage import Problem as Problem
     from turnlog.audit.verifying import Report as Report
     from turnlog.commands.tools import ToolCall as ToolCall
+    from turnlog.compaction.contract import Cancelled as Cancelled
     from turnlog.compaction.contract import Compacted as Compacted
     from turnlog.compaction.contract import Compaction as Compaction
     from turnlog.compaction.contract import CompactionContext as CompactionContext
     from turnlog.compaction.contract import CompactionState as CompactionState
+    from turnlog.compaction.contract import Compactor as Compactor
+    from turnlog.compaction.contract import Quote as Quote
     from turnlog.compaction.contract import Summary as Summary
     from turnlog.compaction.contract import SummaryRequest as SummaryRequest
     from turnlog.compaction.layered import LayeredCompactor as LayeredCompactor
@@ -29,42 +35,65 @@ if TYPE_CHECKING:
     from turnlog.engine.listing import ConversationInfo as ConversationInfo
     from turnlog.erasure.redacting import Erased as Erased
     from turnlog.errors import DuplicateTurn as DuplicateTurn
+    from turnlog.errors import InvalidOptions as InvalidOptions
     from turnlog.errors import TurnlogError as TurnlogError
     from turnlog.export.restoring import Restored as Restored
     from turnlog.formats.base import Repair as Repair
+    from turnlog.ingest.entries import Entry as Entry
+    from turnlog.ingest.entries import ImportedBranch as ImportedBranch
+    from turnlog.ingest.entries import ImportedCompaction as ImportedCompaction
+    from turnlog.ingest.entries import ImportedDetails as ImportedDetails
+    from turnlog.ingest.entries import ImportedMessage as ImportedMessage
+    from turnlog.ingest.entries import Ingested as Ingested
+    from turnlog.log.events import Failure as Failure
     from turnlog.log.events import Stamp as Stamp
     from turnlog.log.events import Usage as Usage
+    from turnlog.log.format_table import FormatName as FormatName
     from turnlog.log.messages import Message as Message
+    from turnlog.log.messages import MessageLike as MessageLike
+    from turnlog.log.messages import Messages as Messages
     from turnlog.log.messages import Part as Part
     from turnlog.projections.context import Context as Context
     from turnlog.projections.diffs import Diff as Diff
+    from turnlog.projections.explanations import Explained as Explained
     from turnlog.projections.explanations import Explanation as Explanation
     from turnlog.projections.receipts import CallInfo as CallInfo
     from turnlog.projections.records import Event as Event
     from turnlog.projections.stats import Stats as Stats
     from turnlog.projections.updates import Update as Update
+    from turnlog.projections.usage import ContextUsage as ContextUsage
     from turnlog.projections.views import Transcript as Transcript
     from turnlog.projections.views import TranscriptPart as TranscriptPart
     from turnlog.projections.views import TranscriptTurn as TranscriptTurn
     from turnlog.rebuild.rebuilding import Rebuild as Rebuild
+    from turnlog.rebuild.rebuilding import RebuiltCall as RebuiltCall
     from turnlog.search.searching import Hit as Hit
     from turnlog.tokens import chars_over_four as chars_over_four
 
 # A name is loaded when it is first asked for, so a program pays only for what it uses.
 _NAMES = {
-    "api.blocking": ("Call", "Conversation", "Store", "Tool", "Turn"),
+    "api.adapters": ("as_async", "drive"),
     "api.call": ("AsyncCall",),
     "api.conversation": ("AsyncConversation",),
     "api.store": ("AsyncStore",),
+    "api.sync.call": ("Call",),
+    "api.sync.conversation": ("Conversation",),
+    "api.sync.store": ("Store",),
+    "api.sync.tool": ("Tool",),
+    "api.sync.turn": ("Turn",),
     "api.tool": ("AsyncTool",),
     "api.turn": ("AsyncTurn",),
+    "audit.salvage": ("Problem",),
     "audit.verifying": ("Report",),
     "commands.tools": ("ToolCall",),
     "compaction.contract": (
+        "Cancelled",
         "Compacted",
         "Compaction",
         "CompactionContext",
         "CompactionState",
+        "Compactor",
+        "Quote",
         "Summary",
         "SummaryRequest",
     ),
@@ -72,20 +101,30 @@ _NAMES = {
     "compaction.prompt": ("PromptCompactor",),
     "engine.listing": ("ConversationInfo",),
     "erasure.redacting": ("Erased",),
-    "errors": ("DuplicateTurn", "TurnlogError"),
+    "errors": ("DuplicateTurn", "InvalidOptions", "TurnlogError"),
     "export.restoring": ("Restored",),
     "formats.base": ("Repair",),
-    "log.events": ("Stamp", "Usage"),
-    "log.messages": ("Message", "Part"),
+    "ingest.entries": (
+        "Entry",
+        "ImportedBranch",
+        "ImportedCompaction",
+        "ImportedDetails",
+        "ImportedMessage",
+        "Ingested",
+    ),
+    "log.events": ("Failure", "Stamp", "Usage"),
+    "log.format_table": ("FormatName",),
+    "log.messages": ("Message", "MessageLike", "Messages", "Part"),
     "projections.context": ("Context",),
     "projections.diffs": ("Diff",),
-    "projections.explanations": ("Explanation",),
+    "projections.explanations": ("Explained", "Explanation"),
     "projections.receipts": ("CallInfo",),
     "projections.records": ("Event",),
     "projections.stats": ("Stats",),
     "projections.updates": ("Update",),
+    "projections.usage": ("ContextUsage",),
     "projections.views": ("Transcript", "TranscriptPart", "TranscriptTurn"),
-    "rebuild.rebuilding": ("Rebuild",),
+    "rebuild.rebuilding": ("Rebuild", "RebuiltCall"),
     "search.searching": ("Hit",),
     "tokens": ("chars_over_four",),
 }

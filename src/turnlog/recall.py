@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from turnlog import formats, words
-from turnlog.api.blocking import Conversation
 from turnlog.api.conversation import AsyncConversation
+from turnlog.api.sync.conversation import Conversation
 from turnlog.errors import TurnlogError, shown
 from turnlog.log.events import DerivedHeader, ExcludeHeader
 from turnlog.log.messages import Message

@@ -1,1 +1,5 @@
-"""The public classes: stores, conversations, turns, calls and tool runs, sync and async."""
+"""The public classes. The asynchronous ones are written by hand, and `sync/` is generated from them.
+
+An annotation such as `turnlog.Hit` loads its module only when a tool asks for the type. That, and imports
+inside methods, spare a program the cost of features that it never uses.
+"""

@@ -1,12 +1,15 @@
-"""The store API. `blocking.Store` runs these same methods without an event loop."""
+"""A store, and what it does across conversations."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from types import EllipsisType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+import turnlog
 from turnlog import checks, formats
 from turnlog.api.conversation import AsyncConversation
 from turnlog.audit import verifying
@@ -18,17 +21,21 @@ from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
 from turnlog.erasure import erasing
 from turnlog.errors import InvalidOptions, TurnlogError, shown
-
-if TYPE_CHECKING:  # what a chat server may never use is imported on first use
-    from turnlog.export import exporting
-    from turnlog.search import searching
+from turnlog.log.format_table import FormatName
 
 
 class AsyncStore:
-    """A long-lived store for asyncio or trio, safe to share between tasks. It does no I/O on the event loop.
+    """A long-lived store of conversations, safe to share between threads and tasks.
+
+    `AsyncStore` runs on asyncio or trio, and does no I/O on the event loop.
 
     `target` is a file path, a `postgresql://` URL or `":memory:"`. `compaction` is the default of its
     conversations, and `lease` the seconds after which a silent worker's turn counts as interrupted.
+
+    >>> import turnlog
+    >>> async with turnlog.AsyncStore(":memory:") as store:
+    ...     await store.conversation("c-1", owner="ada").append({"role": "user", "content": "Hello"})
+    1
     """
 
     def __init__(
@@ -63,7 +70,10 @@ class AsyncStore:
         await self.close()
 
     async def close(self) -> None:
-        """Save what is streaming and let go of every lease. Closing twice is harmless."""
+        """Save what is streaming and let go of every lease. Closing twice is harmless.
+
+        >>> await store.close()
+        """
         try:
             await self._runtime.run(self._runtime.close)
         except TurnlogError as error:
@@ -71,9 +81,12 @@ class AsyncStore:
                 raise
 
     def conversation(
-        self, id: str, *, owner: str | EllipsisType = ..., format: str = "openai-chat"
+        self, id: str, *, owner: str | EllipsisType = ..., format: FormatName = "openai-chat"
     ) -> AsyncConversation:
-        """A handle, at no I/O. With an `owner` it refuses a conversation that is not theirs."""
+        """A handle, at no I/O. With an `owner` it refuses a conversation that is not theirs.
+
+        >>> chat = store.conversation("c-2", owner="ada", format="anthropic")
+        """
         id, scope = checks.name("the conversation's id", id), _scope("owner", owner)
         return AsyncConversation(Handle(self._runtime, id, scope, formats.get(format).name, self._compaction))
 
@@ -82,9 +95,13 @@ class AsyncStore:
         *,
         owner: str | EllipsisType = ...,
         limit: int | None = None,
-        after: listing.ConversationInfo | str | None = None,
-    ) -> list[listing.ConversationInfo]:
-        """Conversations, newest first. `after` is the last of the page before, its cursor or its id."""
+        after: turnlog.ConversationInfo | str | None = None,
+    ) -> list[turnlog.ConversationInfo]:
+        """Conversations, newest first. `after` is the last of the page before, its cursor or its id.
+
+        >>> [info.id for info in await store.conversations(owner="ada", limit=20)]
+        ['c-1']
+        """
         if limit is not None:
             checks.count("limit", limit)
         if isinstance(after, listing.ConversationInfo):
@@ -100,7 +117,11 @@ class AsyncStore:
         owner: str | EllipsisType = ...,
         older_than: timedelta | datetime | EllipsisType = ...,
     ) -> list[str]:
-        """Remove for good the conversations that match all that is given, and give their ids."""
+        """Remove for good the conversations that match all that is given, and give their ids.
+
+        >>> await store.erase(owner="ada")
+        ['c-1']
+        """
         if conversation is ... and owner is ... and older_than is ...:
             raise InvalidOptions(
                 "erase needs `conversation`, `owner` or `older_than`; it never erases everything"
@@ -119,8 +140,12 @@ class AsyncStore:
 
     async def search(
         self, text: str, *, owner: str | EllipsisType = ..., limit: int = 20, fresh: bool = True
-    ) -> "list[searching.Hit]":
-        """Messages that hold all the words of `text`. With `fresh`, what is new is indexed first."""
+    ) -> list[turnlog.Hit]:
+        """Messages that hold all the words of `text`. With `fresh`, what is new is indexed first.
+
+        >>> [hit.conversation for hit in await store.search("order", owner="ada")]
+        ['c-1']
+        """
         from turnlog.search import searching
 
         scope = _scope("owner", owner)
@@ -128,10 +153,13 @@ class AsyncStore:
 
     async def verify(
         self, *conversations: str, owner: str | EllipsisType = ..., head: str | None = None
-    ) -> verifying.Report:
+    ) -> turnlog.Report:
         """Check the logs that are named, or an owner's, or else all, and replay every receipt.
 
         `head` is a hash that was kept elsewhere: the one named log must still hold it.
+
+        >>> (await store.verify("c-1")).ok
+        True
         """
         return await self._runtime.run(verifying.verify, self._engine, _selection(conversations, owner), head)
 
@@ -140,11 +168,13 @@ class AsyncStore:
         *conversations: str,
         owner: str | EllipsisType = ...,
         everything: bool = False,
-        damaged: "exporting.OnDamage | None" = None,
+        damaged: Callable[[turnlog.Problem], object] | None = None,
     ) -> AsyncIterator[bytes]:
         """The logs that are named, or an owner's, or `everything`, as JSON Lines that `restore` reads back.
 
         Damage raises STORE_DAMAGED, unless `damaged` is there to be told of it: then the rest is exported.
+
+        >>> lines = [line async for line in store.export(owner="ada")]
         """
         from turnlog.export import exporting
 
@@ -155,19 +185,24 @@ class AsyncStore:
             )
         return exporting.export(self._runtime, _selection(conversations, owner), damaged)
 
-    async def restore(
-        self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...
-    ) -> "exporting.Restored":
+    async def restore(self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...) -> turnlog.Restored:
         """Take in an export. Events that are here already are passed over, so it can be run again.
 
         With an `owner` it stops at a conversation that is not theirs.
+
+        >>> lines = [line async for line in store.export("c-1")]
+        >>> async with turnlog.AsyncStore(":memory:") as other:
+        ...     restored = await other.restore(lines)
         """
         from turnlog.export import exporting
 
         return await self._runtime.run(exporting.restore, self._engine, lines, _scope("owner", owner))
 
     async def reindex(self) -> None:
-        """Build the conversation list and the search index again from the logs."""
+        """Build the conversation list and the search index again from the logs.
+
+        >>> await store.reindex()
+        """
         from turnlog.audit import reindexing
 
         await self._runtime.run(reindexing.reindex, self._engine)

@@ -16,6 +16,7 @@ from turnlog.engine.handle import Handle
 from turnlog.engine.work import Parent, Work
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Failure, PauseHeader, Status, TurnHeader
+from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message
 from turnlog.projections.state import State
 from turnlog.values import Json
@@ -24,7 +25,8 @@ from turnlog.values import Json
 class AsyncTurn(Work[TurnHeader]):
     """A turn, as a context manager. Leaving the block settles it."""
 
-    model_calls = 0  # made through this handle, a compactor's included
+    model_calls: int = 0
+    """The requests made through this handle, a compactor's included."""
 
     def __init__(self, chat: Handle, opening: Opening, timeout: float) -> None:
         super().__init__(chat)
@@ -55,7 +57,7 @@ class AsyncTurn(Work[TurnHeader]):
     def call(
         self,
         /,
-        format: str | None = None,
+        format: FormatName | None = None,
         *,
         record: bool = True,
         edit: Edit | None = None,
@@ -73,7 +75,7 @@ class AsyncTurn(Work[TurnHeader]):
         compact = self._before_call if record else None
         return AsyncCall(self._parent, compact, format or self._chat.format, fields, edit, request, framework)
 
-    async def make_room(self, /, format: str | None = None, **fields: Any) -> None:
+    async def make_room(self, /, format: FormatName | None = None, **fields: Any) -> None:
         """Do now what comes before the next call, which will have these `fields`: deliver and compact.
 
         It is for a caller that builds its `request=` from the context.

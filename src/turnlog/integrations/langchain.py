@@ -12,10 +12,8 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
-from turnlog import AsyncCall, AsyncConversation, Conversation, TurnlogError
-from turnlog.engine.runtime import drive
+from turnlog import AsyncCall, AsyncConversation, Conversation, TurnlogError, as_async, drive
 from turnlog.integrations import checked, needs_extra
-from turnlog.integrations.awaitable import awaitable
 from turnlog.integrations.langchain_history import FORMAT, GIVEN, State, append, dump, key, reconcile, turn_of
 from turnlog.values import Json
 
@@ -79,7 +77,7 @@ class TurnlogMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def _blocking(self, runtime: Runtime[Any]) -> AsyncConversation:
         chat = self._chat(runtime) if callable(self._chat) else self._chat
-        return awaitable(checked(chat, Conversation, "TurnlogMiddleware, under `invoke` or `stream`,"))
+        return as_async(checked(chat, Conversation, "TurnlogMiddleware, under `invoke` or `stream`,"))
 
     def _async(self, runtime: Runtime[Any]) -> AsyncConversation:
         chat = self._chat(runtime) if callable(self._chat) else self._chat

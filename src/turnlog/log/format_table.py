@@ -1,13 +1,15 @@
 """The table of formats. Each is a module that is loaded by name when a message first needs it."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, get_args
 
 from turnlog.errors import TurnlogError, shown
 
 # Each is the `FORMAT` of the module with its name. `NAMES` are the providers', and the rest are frameworks'.
-NAMES = ("openai-chat", "openai-responses", "anthropic", "gemini")
-ALL_NAMES = (*NAMES, "pydantic-ai", "langchain")
+ProviderName = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
+FormatName = Literal[ProviderName, "pydantic-ai", "langchain"]
+NAMES: tuple[ProviderName, ...] = get_args(ProviderName)
+ALL_NAMES: tuple[FormatName, ...] = get_args(FormatName)
 _loaded: dict[str, Any] = {}
 
 

@@ -1,7 +1,7 @@
 """Messages as the provider spells them, and the neutral view that is derived from them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, cast
 
 import msgspec
 from msgspec import Struct
@@ -11,6 +11,7 @@ from turnlog import values
 from turnlog.errors import TurnlogError, shown
 from turnlog.log import format_table
 from turnlog.log.events import MessageHeader, Role, Stamp
+from turnlog.log.format_table import FormatName
 from turnlog.values import Json
 
 
@@ -74,8 +75,8 @@ class Message(Struct, frozen=True, eq=False, gc=False):
 
     @staticmethod
     def of(
-        body: object,
-        format: str = "openai-chat",
+        body: "MessageLike",
+        format: FormatName = "openai-chat",
         *,
         stamp: Stamp | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -104,9 +105,9 @@ class Message(Struct, frozen=True, eq=False, gc=False):
         return Message.of({"role": "system", "content": text}, metadata=metadata)
 
     @property
-    def id(self) -> str | None:
-        """`None` until the message is stored."""
-        return self.header.id or None
+    def id(self) -> str:
+        """Empty until the message is stored."""
+        return self.header.id
 
     @property
     def position(self) -> int:
@@ -119,8 +120,8 @@ class Message(Struct, frozen=True, eq=False, gc=False):
         return self.header.role
 
     @property
-    def format(self) -> str:
-        return self.header.format
+    def format(self) -> FormatName:
+        return cast("FormatName", self.header.format)
 
     @property
     def stamp(self) -> Stamp | None:
@@ -172,6 +173,16 @@ class Message(Struct, frozen=True, eq=False, gc=False):
     def __repr__(self) -> str:
         return f"Message(id={self.id!r}, role={self.role!r}, format={self.format!r}, text={self.text[:60]!r})"
 
+
+class SdkObject(Protocol):
+    """A pydantic model, as the providers' SDKs give them."""
+
+    @property
+    def model_dump(self) -> Callable[..., Any]: ...
+
+
+MessageLike = Message | Mapping[str, object] | SdkObject
+Messages = MessageLike | Iterable[MessageLike]
 
 _decode_lines = msgspec.json.Decoder().decode_lines
 _AT_ONCE = 128  # bodies to a decode: few calls, and a buffer small enough to be used again

@@ -1,0 +1,1 @@
+"""The synchronous classes, which scripts/blocking.py writes from the asynchronous ones."""

@@ -1,0 +1,62 @@
+"""`Call` is generated: edit `AsyncCall`, and run scripts/blocking.py."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import Self
+
+from turnlog.api.call import AsyncCall
+from turnlog.commands.tools import ToolCall
+from turnlog.engine.runtime import drive
+from turnlog.values import Json
+
+
+class Call:
+    """A model request, as a context manager. Its receipt is on disk before the block begins."""
+
+    def __init__(self, inner: AsyncCall) -> None:
+        """Only a store and its handles make these."""
+        self._inner = inner
+
+    @property
+    def request(self) -> Json:
+        """The REST body to send."""
+        return self._inner.request
+
+    @request.setter
+    def request(self, request: Json) -> None:
+        self._inner.request = request
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The tools that the reply asks for; none until the reply is whole."""
+        return self._inner.tool_calls
+
+    @property
+    def text(self) -> str:
+        """The reply's text so far."""
+        return self._inner.text
+
+    def __enter__(self) -> Self:
+        drive(self._inner.__aenter__())
+        return self
+
+    def complete(self, response: object, *, key: str | None = None) -> None:
+        """Store the reply: a whole response or just its message, as a dict or an SDK object.
+
+        `key` marks it as an `append` with that key would, so that such an append stores nothing.
+        """
+        drive(self._inner.complete(response, key=key))
+
+    def feed(self, chunk: object) -> str:
+        """Take one chunk of a stream, and give the text that it adds. Raises CANCELLED after a `cancel`."""
+        return drive(self._inner.feed(chunk))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        drive(self._inner.__aexit__(kind, error, trace))
+
+    @property
+    def id(self) -> str:
+        return self._inner.id

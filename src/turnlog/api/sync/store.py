@@ -1,0 +1,147 @@
+"""`Store` is generated: edit `AsyncStore`, and run scripts/blocking.py."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta
+from types import EllipsisType
+from typing import Self
+
+import turnlog
+from turnlog.api.blocking import BlockingStore, iterate
+from turnlog.api.sync.conversation import Conversation
+from turnlog.compaction.contract import Compaction, Compactor
+from turnlog.engine.runtime import drive
+from turnlog.log.format_table import FormatName
+
+
+class Store:
+    """A long-lived store of conversations, safe to share between threads and tasks.
+
+    `target` is a file path, a `postgresql://` URL or `":memory:"`. `compaction` is the default of its
+    conversations, and `lease` the seconds after which a silent worker's turn counts as interrupted.
+
+    >>> import turnlog
+    >>> with turnlog.Store(":memory:") as store:
+    ...     store.conversation("c-1", owner="ada").append({"role": "user", "content": "Hello"})
+    1
+    """
+
+    def __init__(
+        self,
+        target: str | os.PathLike[str],
+        *,
+        compaction: Compaction | Compactor | None = None,
+        lease: float = 30.0,
+        readonly: bool = False,
+    ) -> None:
+        self._inner = BlockingStore(target, compaction=compaction, lease=lease, readonly=readonly).opened()
+
+    def __enter__(self) -> Self:
+        drive(self._inner.__aenter__())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        drive(self._inner.__aexit__(*exception))
+
+    def close(self) -> None:
+        """Save what is streaming and let go of every lease. Closing twice is harmless.
+
+        >>> store.close()
+        """
+        drive(self._inner.close())
+
+    def conversation(
+        self, id: str, *, owner: str | EllipsisType = ..., format: FormatName = "openai-chat"
+    ) -> Conversation:
+        """A handle, at no I/O. With an `owner` it refuses a conversation that is not theirs.
+
+        >>> chat = store.conversation("c-2", owner="ada", format="anthropic")
+        """
+        return Conversation(self._inner.conversation(id, owner=owner, format=format))
+
+    def conversations(
+        self,
+        *,
+        owner: str | EllipsisType = ...,
+        limit: int | None = None,
+        after: turnlog.ConversationInfo | str | None = None,
+    ) -> list[turnlog.ConversationInfo]:
+        """Conversations, newest first. `after` is the last of the page before, its cursor or its id.
+
+        >>> [info.id for info in store.conversations(owner="ada", limit=20)]
+        ['c-1']
+        """
+        return drive(self._inner.conversations(owner=owner, limit=limit, after=after))
+
+    def erase(
+        self,
+        *,
+        conversation: str | EllipsisType = ...,
+        owner: str | EllipsisType = ...,
+        older_than: timedelta | datetime | EllipsisType = ...,
+    ) -> list[str]:
+        """Remove for good the conversations that match all that is given, and give their ids.
+
+        >>> store.erase(owner="ada")
+        ['c-1']
+        """
+        return drive(self._inner.erase(conversation=conversation, owner=owner, older_than=older_than))
+
+    def search(
+        self, text: str, *, owner: str | EllipsisType = ..., limit: int = 20, fresh: bool = True
+    ) -> list[turnlog.Hit]:
+        """Messages that hold all the words of `text`. With `fresh`, what is new is indexed first.
+
+        >>> [hit.conversation for hit in store.search("order", owner="ada")]
+        ['c-1']
+        """
+        return drive(self._inner.search(text, owner=owner, limit=limit, fresh=fresh))
+
+    def verify(
+        self, *conversations: str, owner: str | EllipsisType = ..., head: str | None = None
+    ) -> turnlog.Report:
+        """Check the logs that are named, or an owner's, or else all, and replay every receipt.
+
+        `head` is a hash that was kept elsewhere: the one named log must still hold it.
+
+        >>> (store.verify("c-1")).ok
+        True
+        """
+        return drive(self._inner.verify(*conversations, owner=owner, head=head))
+
+    def export(
+        self,
+        *conversations: str,
+        owner: str | EllipsisType = ...,
+        everything: bool = False,
+        damaged: Callable[[turnlog.Problem], object] | None = None,
+    ) -> Iterator[bytes]:
+        """The logs that are named, or an owner's, or `everything`, as JSON Lines that `restore` reads back.
+
+        Damage raises STORE_DAMAGED, unless `damaged` is there to be told of it: then the rest is exported.
+
+        >>> lines = [line for line in store.export(owner="ada")]
+        """
+        return iterate(
+            self._inner.export(*conversations, owner=owner, everything=everything, damaged=damaged)
+        )
+
+    def restore(self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...) -> turnlog.Restored:
+        """Take in an export. Events that are here already are passed over, so it can be run again.
+
+        With an `owner` it stops at a conversation that is not theirs.
+
+        >>> lines = [line for line in store.export("c-1")]
+        >>> with turnlog.Store(":memory:") as other:
+        ...     restored = other.restore(lines)
+        """
+        return drive(self._inner.restore(lines, owner=owner))
+
+    def reindex(self) -> None:
+        """Build the conversation list and the search index again from the logs.
+
+        >>> store.reindex()
+        """
+        drive(self._inner.reindex())

@@ -1,0 +1,34 @@
+"""`Tool` is generated: edit `AsyncTool`, and run scripts/blocking.py."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import Self
+
+from turnlog.api.tool import AsyncTool
+from turnlog.engine.runtime import drive
+
+
+class Tool:
+    """A tool run, as a context manager. It is on disk as `running` before the block begins."""
+
+    def __init__(self, inner: AsyncTool) -> None:
+        """Only a store and its handles make these."""
+        self._inner = inner
+
+    def __enter__(self) -> Self:
+        drive(self._inner.__aenter__())
+        return self
+
+    def complete(self, output: object = "", *, error: bool = False) -> None:
+        """Store the result: text, any JSON value, or content blocks. `error` tells the model it failed."""
+        drive(self._inner.complete(output, error=error))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        drive(self._inner.__aexit__(kind, error, trace))
+
+    @property
+    def id(self) -> str:
+        return self._inner.id

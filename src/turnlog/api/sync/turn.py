@@ -1,0 +1,87 @@
+"""`Turn` is generated: edit `AsyncTurn`, and run scripts/blocking.py."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import Any, Self
+
+from turnlog.api.sync.call import Call
+from turnlog.api.sync.tool import Tool
+from turnlog.api.turn import AsyncTurn
+from turnlog.commands.recording import Edit
+from turnlog.commands.tools import ToolCall
+from turnlog.engine.runtime import drive
+from turnlog.log.format_table import FormatName
+from turnlog.log.messages import Message
+from turnlog.values import Json
+
+
+class Turn:
+    """A turn, as a context manager. Leaving the block settles it."""
+
+    def __init__(self, inner: AsyncTurn) -> None:
+        """Only a store and its handles make these."""
+        self._inner = inner
+
+    @property
+    def model_calls(self) -> int:
+        """The requests made through this handle, a compactor's included."""
+        return self._inner.model_calls
+
+    def __enter__(self) -> Self:
+        drive(self._inner.__aenter__())
+        return self
+
+    def call(
+        self,
+        /,
+        format: FormatName | None = None,
+        *,
+        record: bool = True,
+        edit: Edit | None = None,
+        request: Json | None = None,
+        framework: str | None = None,
+        **fields: Any,
+    ) -> Call:
+        """A model request: the context, with `fields` such as `model`, `system` and `tools`.
+
+        `edit` changes the request before it is recorded, and `request` replaces it whole. With
+        `record=False` it is a side call: it can be replayed, but is in neither projection. `framework` names
+        what builds the provider's request from this one, where that is not the caller.
+        """
+        return Call(
+            self._inner.call(format, record=record, edit=edit, request=request, framework=framework, **fields)
+        )
+
+    def make_room(self, /, format: FormatName | None = None, **fields: Any) -> None:
+        """Do now what comes before the next call, which will have these `fields`: deliver and compact.
+
+        It is for a caller that builds its `request=` from the context.
+        """
+        drive(self._inner.make_room(format, **fields))
+
+    def tool(self, wanted: ToolCall | str) -> Tool:
+        """A run of a tool call that is open, given as itself or by its id."""
+        return Tool(self._inner.tool(wanted))
+
+    @property
+    def queued(self) -> list[Message]:
+        """The messages that wait for the next call. Once the turn has ended: those that no call of it got."""
+        return self._inner.queued
+
+    def pending(self) -> list[ToolCall]:
+        """The tool calls that have no result yet: what a resumed turn has left to run."""
+        return drive(self._inner.pending())
+
+    def pause(self) -> None:
+        """Leave the turn open with no owner, until `chat.resume`. This handle can do no more."""
+        drive(self._inner.pause())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        drive(self._inner.__aexit__(kind, error, trace))
+
+    @property
+    def id(self) -> str:
+        return self._inner.id

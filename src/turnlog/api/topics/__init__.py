@@ -1,0 +1,1 @@
+"""The methods of `AsyncConversation`, one base class for each topic."""

@@ -1,0 +1,74 @@
+"""Changing what a conversation already holds."""
+
+from __future__ import annotations
+
+from types import EllipsisType
+
+import turnlog
+from turnlog import values
+from turnlog.api.topics.base import Topic
+from turnlog.commands import (
+    excluding,
+    pinning,
+    popping,
+    rewinding,
+    updating,
+)
+from turnlog.erasure import redacting
+from turnlog.errors import InvalidOptions, shown
+from turnlog.log.messages import Message
+
+
+class Editing(Topic):
+    async def pop(self) -> Message | None:
+        """Take the last message off the context and give it, in one event. The log still has it.
+
+        >>> (await chat.pop()).text
+        'On its way.'
+        """
+        return await self._change(popping.pop)
+
+    async def rewind(self, to: int | str) -> int:
+        """Go back to a position, or to just before the turn or message with this id.
+
+        >>> position = await chat.rewind(turn.id)
+        >>> await chat.history()
+        []
+        """
+        return await self._change(lambda batch: rewinding.rewind(batch, to))
+
+    async def exclude(self, message_id: str, *, part: int | None = None) -> int:
+        """Keep a message, or one of its parts, out of the context for good. The transcript still has it.
+
+        >>> position = await chat.exclude((await chat.history())[-1].id)
+        >>> [message.text for message in (await chat.context()).messages]
+        ['Where is my order?']
+        """
+        return await self._change(lambda batch: excluding.exclude(batch, message_id, part))
+
+    async def pin(self, message_id: str, *, pinned: bool = True) -> int:
+        """Keep a message and its tool exchange out of every later compaction.
+
+        >>> position = await chat.pin((await chat.history())[0].id)
+        """
+        return await self._change(lambda batch: pinning.pin(batch, message_id, bool(pinned)))
+
+    async def update(self, *, title: str | EllipsisType | None = ..., data: object = ...) -> int:
+        """Set the title, the app's own data (any JSON value or pydantic model), or both.
+
+        >>> position = await chat.update(title="An order", data={"folder": "support"})
+        """
+        if not isinstance(title, str | EllipsisType | None):
+            raise InvalidOptions(f"title is {shown(title)}, and must be text or None")
+        given = {name: value for name, value in (("title", title), ("data", data)) if value is not ...}
+        changes = values.freeze(given, "the update")[1]
+        return await self._chat.write(lambda batch: updating.update(batch, changes))
+
+    async def redact(self, message_id: str, *more: str) -> list[turnlog.Erased]:
+        """Erase for good what any id names, with all that was made from it, here and in forks.
+
+        >>> erased = await chat.redact((await chat.history())[0].id)
+        >>> await chat.search("order")
+        []
+        """
+        return await self._chat.runtime.run(redacting.redact, self._chat, (message_id, *more))
