@@ -6,7 +6,8 @@ from turnlog import formats, words
 from turnlog.api.conversation import AsyncConversation
 from turnlog.api.sync.conversation import Conversation
 from turnlog.errors import TurnlogError, shown
-from turnlog.log.events import DerivedHeader, ExcludeHeader
+from turnlog.log.derivation import stands_for
+from turnlog.log.events import ExcludeHeader, Header, MessageHeader
 from turnlog.log.messages import Message
 from turnlog.projections import recalled
 from turnlog.projections.records import Event
@@ -26,7 +27,7 @@ _SHOWN = 5  # messages
 _WIDTH = 1200  # characters of each
 _SPARE = 200  # hits beyond the size of the context, since some are not for the model
 
-_SPELLINGS: dict[str, Callable[[Json, Json], Json]] = {
+_DEFINITIONS: dict[str, Callable[[Json, Json], Json]] = {
     "openai-chat": lambda named, schema: {"type": "function", "function": {**named, "parameters": schema}},
     "openai-responses": lambda named, schema: {
         "type": "function",
@@ -48,7 +49,7 @@ def tool(format: str = "openai-chat") -> Json:
         )
     query = {"type": "string", "description": _QUERY}
     schema = {"type": "object", "properties": {"query": query}, "required": ["query"]}
-    return _SPELLINGS[format]({"name": NAME, "description": _DESCRIPTION}, schema)
+    return _DEFINITIONS[format]({"name": NAME, "description": _DESCRIPTION}, schema)
 
 
 def run(chat: Conversation, arguments: Mapping[str, object]) -> str:
@@ -82,9 +83,14 @@ def _unseen(hits: list[Hit], context: Sequence[Message]) -> set[int]:
 
 def _answer(query: str, hits: set[int], history: list[Message], later: list[Event]) -> str:
     """Only the live branch is quoted, and nothing that was excluded, whole or in part."""
-    headers = [event.header for event in later]
-    excluded = {header.target for header in headers if isinstance(header, ExcludeHeader)}
-    excluded |= {h.original for h in headers if isinstance(h, DerivedHeader) and h.seq in excluded}
+    headers: dict[int, Header] = {message.position: message.header for message in history}
+    headers |= {event.seq: event.header for event in later}
+
+    def header_at(position: int) -> Header:  # an event that has not been read is not among the hits
+        return headers.get(position) or MessageHeader(seq=position)
+
+    targets = [header.target for header in headers.values() if isinstance(header, ExcludeHeader)]
+    excluded = {stands_for(header_at(target), header_at).seq for target in targets}
     allowed = hits - excluded
     found = {m.position: m for m in history if m.position in allowed and not _is_recall(m)}
     wanted = words.Query(query)

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from turnlog.audit.salvage import UNEXPLAINED, UNLISTED, Problem, Selection, Stored, inspect_rows, stored_logs
 from turnlog.engine.commit_loop import Engine
 from turnlog.errors import InvalidOptions, TurnlogError, shown
-from turnlog.log.events import AmendHeader, CallHeader, Header, Receipt, RedactHeader
+from turnlog.log.events import AmendHeader, CallHeader, Header, Receipt
+from turnlog.log.redactions import MissingBodies, erased_by
 from turnlog.log.rows import Head, Row, advanced, label_of
 from turnlog.projections import receipts
 from turnlog.projections.integrity import Ledger
@@ -67,35 +68,31 @@ def _verify_log(backend: Backend, stored: Stored, kept: bytes | None, report: Re
     log, ledger = Log(backend, replace(head, position=stored.last)), Ledger(head.id)
     faults = [cut] if (cut := stored.cut()) else []
     derived, calls = Head(head.id, head.key, head.revision), 0
-    gone: set[int] = set()
-    redacted: set[int] = set()
-    whole = True  # past a broken header, what refers back to it would only repeat the news
+    missing = MissingBodies()
+    whole = True  # after an unreadable header, references are not checked: each would report it again
     for event in inspect_rows(backend, head, stored.last):
         header, row, fault = event.header, event.row, event.fault
         if header is None:
             whole = False
-            gone.clear()  # what is lost here may have been their redaction
+            missing.unexplained.clear()  # the unreadable event may have been their redaction
         else:
             derived = advanced(derived, [header], row.hash)
             kept = None if kept == row.hash else kept
-            if header.digest and not row.body and not fault:
-                gone.add(header.seq)
-            if type(header) is RedactHeader:
-                redacted.update(header.erased)
+            missing.add(header, has_body=bool(row.body or fault))  # a damaged body is reported as that
             if row.label != label_of(header):
                 fault = fault or "the event's index entry does not agree with its header" + _REINDEX
         if header is not None and whole:
             fault = ledger.add(header) or fault
             if isinstance(header, CallHeader | AmendHeader) and (receipt := header.receipt):
                 calls += type(header) is CallHeader
-                if (receipt.quoted or not ledger.vouches(header, receipt)) and not faults:
+                if (receipt.quoted or not ledger.matches_digest(header, receipt)) and not faults:
                     fault = fault or _replay(log, receipt)
         if fault:
             faults.append((event.position, fault))
     if whole and not faults:
-        faults += [(p, "it was redacted, and its body is still there") for p in redacted - gone]
-    if gone - redacted and not cut:
-        faults += [(p, UNEXPLAINED) for p in gone - redacted - _redacted_since(backend, stored)]
+        faults += [(p, "it was redacted, and its body is still there") for p in missing.not_erased]
+    if missing.unexplained and not cut:
+        faults += [(p, UNEXPLAINED) for p in missing.unexplained - _redacted_since(backend, stored)]
     if not stored.listed:
         faults.append((1, UNLISTED))
     elif not faults and derived != head:
@@ -127,4 +124,4 @@ def _redacted_since(backend: Backend, stored: Stored) -> set[int]:
     last = (stored.again(backend) or stored).last
     after = backend.rows(stored.head, stored.last, stored.last) if last > stored.last else []
     events = inspect_rows(backend, stored.head, last, after[0]) if after else ()
-    return {p for event in events if type(event.header) is RedactHeader for p in event.header.erased}
+    return erased_by(event.header for event in events if event.header)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from turnlog.compaction.plan import original_of
 from turnlog.formats.matching import calls_of
 from turnlog.formats.open_calls import OpenCalls, public_ids, slots
+from turnlog.log.derivation import original_of
 from turnlog.log.messages import Flag, Message, Part
 from turnlog.log.spans import Source
 from turnlog.projections.state import State

@@ -7,8 +7,8 @@ from math import ceil
 from turnlog import formats, tokens
 from turnlog.compaction.contract import Estimator
 from turnlog.formats.pairing import exchange_end
-from turnlog.log.derivation import is_form_of
-from turnlog.log.events import DerivedHeader, Trigger, TurnHeader
+from turnlog.log.derivation import original_of
+from turnlog.log.events import Trigger, TurnHeader
 from turnlog.log.messages import Message
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
@@ -17,16 +17,6 @@ from turnlog.projections.usage import ContextUsage
 def request_of(turn: TurnHeader) -> tuple[int, ...]:
     """The positions of the messages that a turn began with."""
     return turn.reuses or tuple(range(turn.seq + 1, turn.seq + 1 + turn.inputs))
-
-
-def original_of(message: Message) -> int:
-    """The position of the stored message that this one is, or is a shortened or repaired form of; else 0."""
-    header = message.header
-    if header.seq:
-        return header.original or header.seq if isinstance(header, DerivedHeader) else header.seq
-    if len(message.sources) == 1 and is_form_of(header, message.sources[0].header):
-        return original_of(message.sources[0])
-    return 0
 
 
 def held_back(state: State, trigger: Trigger) -> set[int]:

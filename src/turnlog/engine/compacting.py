@@ -18,7 +18,7 @@ from turnlog.commands.settling import (
 from turnlog.commands.tools import pending
 from turnlog.compaction import backoff
 from turnlog.compaction.contract import Compacted, Compaction
-from turnlog.compaction.plan import Plan, held_back, original_of
+from turnlog.compaction.plan import Plan, held_back
 from turnlog.compaction.results import accepted
 from turnlog.engine import compacting
 from turnlog.engine.compactor_context import StoredContext
@@ -29,7 +29,7 @@ from turnlog.engine.leases import warn
 from turnlog.engine.runtime import Resolve
 from turnlog.engine.work import Parent, Step
 from turnlog.errors import InvalidOptions, TurnlogError
-from turnlog.log.derivation import sources_of
+from turnlog.log.derivation import original_of, sources_of
 from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Status, Trigger
 from turnlog.log.messages import Message
 from turnlog.log.rows import PROGRESS, Live

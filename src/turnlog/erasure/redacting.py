@@ -1,36 +1,19 @@
-"""Real removal: of a message and all that was made from it, or of whole conversations.
+"""Committing a redaction, and carrying it into the conversation's forks. Everything here blocks."""
 
-`projections.redaction` decides what a redaction erases. This module commits that, here and in forks.
-"""
-
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from msgspec import Struct
 
-from turnlog import values
+from turnlog.commands import redacting
 from turnlog.commands.batch import Batch
-from turnlog.commands.settling import cut_call, settle
+from turnlog.commands.redacting import Redaction
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
-from turnlog.log.events import (
-    CallHeader,
-    Details,
-    Failure,
-    Record,
-    RedactHeader,
-    Span,
-    UpdateHeader,
-    WorkHeader,
-)
+from turnlog.log.redactions import erased_by
 from turnlog.log.rows import Head
-from turnlog.projections.fallback import surviving
+from turnlog.log.spans import pick, singly
 from turnlog.projections.reader import Log
-from turnlog.projections.redaction.naming import named
-from turnlog.projections.redaction.reach import Reach, reach
 from turnlog.projections.redaction.traces import Traces
-from turnlog.projections.stored import as_message
-
-_STALE = Failure("COMPACTION_STALE", "a message was redacted while it ran")
 
 
 class Erased(Struct, frozen=True):
@@ -43,29 +26,46 @@ class Erased(Struct, frozen=True):
 
 
 def redact(chat: Handle, ids: Collection[str]) -> list[Erased]:
-    """Blocks. Running it again finishes one that was cut short."""
-
-    def decide(batch: Batch) -> tuple[Log, Reach, list[Erased]]:
-        log = batch.log
-        found = reach(log, log.records(), *named(log, log.records(), ids))
-        return log, found, _apply(chat.engine, batch, found)
-
-    log, found, erased = chat.write_unbatched(decide)
-    erased += erase_in_forks(chat.engine, log, found.ids, found.traces)
+    """Running it again finishes one that was cut short."""
+    log, done = chat.write_unbatched(lambda batch: (batch.log, redacting.redact(batch, ids)))
+    erased = _committed(chat.engine, chat.id, done)
+    erased += _redact_forks(chat.engine, log, done.ids, done.traces)
     chat.engine.backend.purge_erased()
     return erased
 
 
-def erase_in_forks(engine: Engine, parent: Log, ids: Collection[str], traces: Traces) -> list[Erased]:
+def redact_forks_of(engine: Engine, parent: Log, positions: Collection[int]) -> list[Erased]:
+    """Carry into its forks a redaction that a conversation got from elsewhere, such as an export."""
+    head = parent.head
+    if not (head.key and engine.backend.heads(family=head.family or head.id, limit=1)):
+        return []
+    return _redact_forks(engine, parent, _ids_at(parent, positions), Traces())
+
+
+def catch_up(chat: Handle, parent: Log, copy_id: str) -> None:
+    """Apply the redactions that ran while a copy of `parent` was being made, and so could not find it."""
+    engine, now = chat.engine, chat.log()
+    if now.head.key != parent.head.key:
+        return
+    if positions := erased_by(record.header for record in now.records(parent.head.position)):
+        _redact_fork(engine, engine.log(copy_id, None).head, _ids_at(now, positions), Traces())
+        engine.backend.purge_erased()
+
+
+def _ids_at(log: Log, positions: Collection[int]) -> set[str]:
+    return {record.header.id for record in pick(log, singly(positions))}
+
+
+def _redact_forks(engine: Engine, parent: Log, ids: set[str], traces: Traces) -> list[Erased]:
     """Erase the copies of these events in the forks and rebuilds that have the conversation's owner."""
     origin = parent.record(1).header.origin
     assert origin is not None
     line = (*origin.ancestors, parent.head.id)
-    ids, done, erased = set(ids), {parent.head.id}, []
+    seen, erased = {parent.head.id}, []
     known: set[str] = set()  # the ids of the events of the parent, and of the forks so far
-    # Listed after each round: a fork that is not yet listed will look for this itself (`forking.catch_up`).
-    while heads := [head for head, _ in engine.backend.heads(family=line[0]) if head.id not in done]:
-        done.update(head.id for head in heads)
+    # Forks are listed again after each round. One that is made later still finds this itself, in `catch_up`.
+    while heads := [head for head, _ in engine.backend.heads(family=line[0]) if head.id not in seen]:
+        seen.update(head.id for head in heads)
         forks = [Log(engine.backend, head) for head in heads if head.owner == parent.head.owner]
         lines = [(o.ancestors, fork) for fork in forks if (o := fork.record(1).header.origin)]
         for ancestors, fork in sorted(lines, key=lambda pair: len(pair[0])):
@@ -75,76 +75,26 @@ def erase_in_forks(engine: Engine, parent: Log, ids: Collection[str], traces: Tr
             # The id of an erased conversation can be used again, so only a shared event proves descent.
             if any(r.header.id in known or getattr(r.header, "ref", None) in known for r in fork.records()):
                 known.update(record.header.id for record in fork.records())
-                reached, lost = erase_copies(engine, fork.head, ids, traces)
-                ids |= reached
-                erased += lost
+                ids, more = _redact_fork(engine, fork.head, ids, traces)
+                erased += more
     return erased
 
 
-def erase_copies(
-    engine: Engine, head: Head, ids: Collection[str], traces: Traces
-) -> tuple[set[str], list[Erased]]:
-    """Carry a redaction into one conversation. Gives the ids that it reached there, and what it erased."""
+def _redact_fork(engine: Engine, head: Head, ids: set[str], traces: Traces) -> tuple[set[str], list[Erased]]:
+    """Carry a redaction into one fork. Gives the ids to look for in the next, and what was erased."""
 
-    def decide(batch: Batch) -> tuple[set[str], list[Erased]]:
+    def decide(batch: Batch) -> Redaction:
         if batch.log.head.key != head.key:  # it has been erased meanwhile
-            return set(), []
-        found = reach(batch.log, batch.log.records(), ids, traces)
-        return found.ids, _apply(engine, batch, found)
+            return Redaction([], set(), ids, traces)
+        return redacting.redact_copies(batch, ids, traces)
 
-    return engine.write_unbatched(head.id, None, decide)
-
-
-def _apply(engine: Engine, batch: Batch, found: Reach) -> list[Erased]:
-    head = batch.log.head
-    stopped = _stop(batch, found)
-    if stopped:
-        batch.on_commit.append(_stopping(engine, head.id, batch.settled))
-    if found.details not in (None, Details()):
-        # It has the time of the last change, so the conversation keeps its age and its place in the list.
-        batch.add(UpdateHeader(time=head.updated), values.encode(found.details))
-    if found.erased:
-        batch.erased = [header.seq for header in found.erased]
-        after = _Erasing(batch.log, set(batch.erased))
-        messages = [
-            as_message(message.header, b"") if message.position in after.erased else message
-            for message in batch.state.messages
-        ]
-        messages = surviving(after, head.position, messages, batch.state.manifest.excluded)
-        batch.add_manifest(RedactHeader(erased=tuple(batch.erased)), messages)
-    return [Erased(head.id, header.id, header.kind, header.seq) for header in (*found.erased, *stopped)]
+    done = engine.write_unbatched(head.id, None, decide)
+    return done.ids, _committed(engine, head.id, done)
 
 
-def _stop(batch: Batch, found: Reach) -> list[WorkHeader]:
-    """End the running work that would store the text later, and keep nothing that it has streamed."""
-    reached = [work for work in batch.state.work.values() if work.seq in found.positions]
-    for work in reversed(reached):  # a call ends before the turn that it runs in
-        if isinstance(work, CallHeader):
-            cut_call(batch, work, "cancelled", None, [])
-        else:
-            settle(batch, work, "cancelled", None)
-    for work in list(batch.state.work.values()):
-        if found.erased and work.kind == "compaction":  # its live summary may quote what is being erased
-            settle(batch, work, "error", _STALE)
-    return reached
-
-
-def _stopping(engine: Engine, conversation: str, settled: Collection[int]) -> Callable[[], None]:
-    """Tells the owners in this process at once. Those in others find out when they next write."""
-
-    def stop() -> None:
-        for work in engine.heartbeat.of(conversation):
-            if work.position in settled:
-                work.stop()
-
-    return stop
-
-
-class _Erasing:
-    """A log as it will be once some bodies are gone."""
-
-    def __init__(self, log: Log, erased: set[int]) -> None:
-        self._log, self.erased = log, erased
-
-    def read(self, *spans: Span) -> list[Record]:
-        return [Record(r.header) if r.header.seq in self.erased else r for r in self._log.read(*spans)]
+def _committed(engine: Engine, conversation: str, done: Redaction) -> list[Erased]:
+    """Stop the ended work that runs in this process. Other processes find out when they next write."""
+    for work in engine.heartbeat.of(conversation):
+        if work.position in done.stopped:
+            work.stop()
+    return [Erased(conversation, header.id, header.kind, header.seq) for header in done.events]

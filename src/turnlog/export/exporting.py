@@ -11,7 +11,8 @@ from turnlog.engine.runtime import Runtime
 from turnlog.errors import TurnlogError
 from turnlog.export.lines import DamageLine, EndLine, EventLine, HeadLine, Line, StartLine
 from turnlog.export.restoring import Restored, restore
-from turnlog.log.events import FORMAT_VERSION, RedactHeader
+from turnlog.log.events import FORMAT_VERSION
+from turnlog.log.redactions import MissingBodies
 from turnlog.log.rows import Row
 from turnlog.storage.contract import Backend
 
@@ -66,7 +67,7 @@ def _log(backend: Backend, stored: Stored) -> Iterator[Line]:
     head, id = stored.head, stored.head.id
     if not stored.listed:
         yield DamageLine(id, 1, UNLISTED)
-    gone: set[int] = set()  # bodies, with no redaction yet to say why
+    missing = MissingBodies()
     row: Row | None = None
     last, done = stored.last, 0
     while done < last:
@@ -81,16 +82,16 @@ def _log(backend: Backend, stored: Stored) -> Iterator[Line]:
                 continue
             if row.seq == head.position and row.hash != head.hash:
                 yield DamageLine(id, row.seq, "the conversation list has another hash for this event")
+            missing.add(header, has_body=bool(row.body or event.fault))  # a damaged body has its own line
             if row.body and not event.fault:
                 yield EventLine(id, Raw(row.header), row.hash.hex(), row.salt, Raw(row.body))
                 continue
-            if header.digest and not event.fault:
-                gone.add(row.seq)
-            if type(header) is RedactHeader:
-                gone.difference_update(header.erased)
             yield EventLine(id, Raw(row.header), row.hash.hex())
         # A redaction that ran meanwhile lies past the end, and the export would not verify without it.
-        done, last = last, (stored.again(backend) or stored).last if gone else last
-    for position, fault in [*((p, UNEXPLAINED) for p in sorted(gone)), *filter(None, [stored.cut()])]:
+        done, last = last, (stored.again(backend) or stored).last if missing.unexplained else last
+    for position, fault in [
+        *((p, UNEXPLAINED) for p in sorted(missing.unexplained)),
+        *filter(None, [stored.cut()]),
+    ]:
         yield DamageLine(id, position, fault)
     yield HeadLine(id, done, row.hash.hex() if row else "")

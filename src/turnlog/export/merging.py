@@ -6,16 +6,13 @@ from collections.abc import Collection
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from turnlog.commands.batch import Batch
+from turnlog.commands.redacting import write_off
 from turnlog.engine.commit_loop import Engine
-from turnlog.erasure.redacting import erase_in_forks
+from turnlog.erasure.redacting import redact_forks_of
 from turnlog.errors import TurnlogError
-from turnlog.log.events import Header, RedactHeader, WorkHeader
+from turnlog.log.events import Header, WorkHeader
+from turnlog.log.redactions import erased_by
 from turnlog.log.rows import Commit, Head, Row, advanced
-from turnlog.log.spans import pick, singly
-from turnlog.projections.fallback import surviving
-from turnlog.projections.reader import Log
-from turnlog.projections.redaction.traces import Traces
 
 # What is held before it is committed. A smaller conversation is stored whole or not at all.
 HELD_BYTES = 8 * 1024 * 1024
@@ -50,16 +47,16 @@ class Merger:
         stretch.rows.append(row)
         stretch.size += len(row.header) + len(row.body or b"") + 400
         if stretch.size >= HELD_BYTES:
-            self._hand_over()
+            self._queue_open_stretch()
 
     def end(self, id: str, position: int, lost: Collection[int]) -> None:
-        """The conversation's last event has been added. The bodies at `lost` fell to damage."""
+        """The conversation's last event has been added. The bodies at `lost` were lost to damage."""
         self.added[id] += 0
-        self._hand_over()
+        self._queue_open_stretch()
         if lost:
             self._commit()
             if id not in self._diverged:
-                self._engine.write_unbatched(id, None, lambda batch: _write_off(batch, position, lost))
+                self._engine.write_unbatched(id, None, lambda batch: write_off(batch, position, lost))
 
     def abandon(self) -> None:
         """Store the conversations that have ended, and no more of the one in hand."""
@@ -75,7 +72,8 @@ class Merger:
         self._commit()
         # Last, since a fork in the export brings its own redaction, and would diverge from one made here.
         for id, positions in self._redacted.items():
-            self._redact_forks(self._engine.log(id, None), positions)
+            if redact_forks_of(self._engine, self._engine.log(id, None), positions):
+                self._must_purge = True
         self.close()
         if names := ", ".join(map(repr, self._diverged)):
             raise TurnlogError(
@@ -84,14 +82,7 @@ class Merger:
                 "all else is restored. Erase those conversations first, or restore into a new store",
             )
 
-    def _redact_forks(self, log: Log, positions: set[int]) -> None:
-        """Erase what this store's own forks still hold of the events at these positions."""
-        if log.head.key and self._backend.heads(family=log.head.family or log.head.id, limit=1):
-            ids = {record.header.id for record in pick(log, singly(positions))}
-            if erase_in_forks(self._engine, log, ids, Traces()):
-                self._must_purge = True
-
-    def _hand_over(self) -> None:
+    def _queue_open_stretch(self) -> None:
         if stretch := self._open:
             if stretch.id in self._ready:
                 self._commit()
@@ -121,13 +112,13 @@ class Merger:
         if known < 0 or shared != self._hash_at(head, before + known):
             self._diverged[stretch.id] = None
             return None
-        if erased := _erased_by(stretch.headers):
+        if erased := erased_by(stretch.headers):
             self._redacted.setdefault(stretch.id, set()).update(erased)
         headers, rows = stretch.headers[known:], stretch.rows[known:]
         if not rows:
             self.known += known
             return None
-        erased = _erased_by(headers)
+        erased = erased_by(headers)
         return Commit(
             replace(advanced(head, headers, rows[-1].hash), revision=head.revision + 1),
             [replace(row, salt=None, body=None) if row.seq in erased else row for row in rows],
@@ -139,16 +130,3 @@ class Merger:
         if position == head.position:
             return head.hash
         return b"".join([row.hash for row in self._backend.rows(head, position, position)])
-
-
-def _erased_by(headers: list[Header]) -> set[int]:
-    return {position for header in headers if type(header) is RedactHeader for position in header.erased}
-
-
-def _write_off(batch: Batch, position: int, lost: Collection[int]) -> None:
-    """Log lost bodies as erased, so that the conversation verifies and can go on."""
-    missing = tuple(sorted(p for p in lost if batch.log.record(p).erased))
-    if missing and batch.position == position:
-        state = batch.state
-        messages = surviving(batch.log, position, state.messages, state.manifest.excluded)
-        batch.add_manifest(RedactHeader(erased=missing), messages)

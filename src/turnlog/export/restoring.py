@@ -14,7 +14,8 @@ from turnlog.engine.commit_loop import Engine
 from turnlog.errors import Code, InvalidOptions, TurnlogError, shown
 from turnlog.export.lines import DamageLine, EndLine, EventLine, HeadLine, Line, StartLine
 from turnlog.export.merging import Merger
-from turnlog.log.events import FORMAT_VERSION, GENESIS, RedactHeader
+from turnlog.log.events import FORMAT_VERSION, GENESIS
+from turnlog.log.redactions import MissingBodies
 from turnlog.log.rows import Row, label_of
 from turnlog.projections.integrity import Ledger
 
@@ -105,7 +106,7 @@ class _Log:
     def __init__(self, id: str) -> None:
         self.id, self.ledger = id, Ledger(id)
         self.position, self.hash = 0, GENESIS
-        self.gone: set[int] = set()  # bodies, with no redaction yet to say why
+        self.missing = MissingBodies()
         self.damaged = self.broken = False
 
 
@@ -177,10 +178,7 @@ class _Reader:
             if header and not (fault := event.fault or log.ledger.add(header)):
                 if header.origin and self._owner not in (None, header.origin.owner):
                     raise _NotTheirs(f"conversation {log.id!r} does not belong to {self._owner!r}")
-                if header.digest and not row.body:
-                    log.gone.add(row.seq)
-                if type(header) is RedactHeader:
-                    log.gone.difference_update(header.erased)
+                log.missing.add(header, has_body=bool(row.body))
                 row.label = label_of(header)
                 self._merger.add(log.id, log.hash, header, row)
                 log.position, log.hash = row.seq, row.hash
@@ -195,9 +193,9 @@ class _Reader:
         if not log.damaged:
             if (line.position, line.hash) != (log.position, log.hash.hex()):
                 raise _Refused(f"{log.id!r} had {line.position} events, and those here are not the same")
-            if log.gone:
-                raise _Refused(Problem(log.id, min(log.gone), UNEXPLAINED))
-        self._merger.end(log.id, log.position, log.gone)
+            if log.missing.unexplained:
+                raise _Refused(Problem(log.id, min(log.missing.unexplained), UNEXPLAINED))
+        self._merger.end(log.id, log.position, log.missing.unexplained)
         self._log = None
 
 

@@ -1,6 +1,6 @@
 """The context after each entry that an import has written, as spans, so that going back reads no message.
 
-Trails share their beginnings, so keeping one for every entry costs a few bytes each.
+Successive contexts share their beginnings, so keeping one for every entry costs a few bytes each.
 """
 
 from msgspec import Struct
@@ -33,8 +33,8 @@ class ContextSpans(Struct, frozen=True):
 
     def spans(self) -> Spans:
         later: list[Span] = []
-        trail = self
-        while trail.earlier:
-            later.append(trail.span)
-            trail = trail.earlier
+        context = self
+        while context.earlier:
+            later.append(context.span)
+            context = context.earlier
         return (*self.start, *reversed(later))

@@ -161,7 +161,7 @@ class _Commit:
         elif not self._go_to_cursor(entry):
             return False
         elif isinstance(entry, ImportedMessage):
-            self._say(entry, known)
+            self._add_message(entry, known)
         else:
             self._compact(entry)
             self.tree.keep(ContextSpans.of(self.batch.state))
@@ -207,7 +207,7 @@ class _Commit:
         batch, tree = self.batch, self.tree
         node = self._node(self.place.cursor)
         to = node.position
-        if to != tree.tip and self._written and not node.trail:
+        if to != tree.tip and self._written and not node.context:
             return False  # this rewind reads the log, so it opens a commit
         if not self._written and (entry or to != tree.tip):
             close_open_turn(batch)
@@ -216,28 +216,30 @@ class _Commit:
             return True
         others = tree.versions(to, entry.ref if entry else None)
         opens = not isinstance(entry, ImportedMessage) or entry.message.role in ("user", "system")
-        abandoned = tuple(map(tree.spoken, others)) if opens else ()
+        abandoned = tuple(map(tree.after_instructions, others)) if opens else ()
         header = RewindHeader(to=to, abandoned=abandoned, time=self.place.time)
         explicit = [pair for pair in batch.state.manifest.siblings if pair[0] not in tree.nodes]
         siblings = sorted(dict.fromkeys(explicit + tree.siblings(to, [] if opens else others)))
-        if trail := node.trail:
+        if context := node.context:
             # Thinking that follows a placeholder was signed against the text that stood there.
-            prefix_changed_at = batch.position + 1 if node.tainted else trail.prefix_changed_at
-            trail = replace(trail, prefix_changed_at=prefix_changed_at)
-            self._restate(header, trail, siblings=tuple(siblings))
+            prefix_changed_at = batch.position + 1 if node.follows_erased else context.prefix_changed_at
+            context = replace(context, prefix_changed_at=prefix_changed_at)
+            self._restate(header, context, siblings=tuple(siblings))
         else:
             go_back(batch, header, siblings)
         tree.add(header, b"")
-        tree.keep(trail or ContextSpans.of(batch.state))
+        tree.keep(context or ContextSpans.of(batch.state))
         self.result.branches += bool(others)
         return True
 
-    def _restate(self, header: RewindHeader | ExcludeHeader, trail: ContextSpans, **changes: object) -> None:
-        """Add an event whose context is a trail. The batch's state lacks those messages until `_load`."""
+    def _restate(
+        self, header: RewindHeader | ExcludeHeader, context: ContextSpans, **changes: object
+    ) -> None:
+        """Add an event that states this context. The batch's state lacks its messages until `_load`."""
         changes |= {
-            "spans": trail.spans(),
-            "prefix_changed_at": trail.prefix_changed_at,
-            "dropped": trail.dropped,
+            "spans": context.spans(),
+            "prefix_changed_at": context.prefix_changed_at,
+            "dropped": context.dropped,
         }
         self._unloaded = manifest = self.batch.add_manifest(header, [], b"", **changes).manifest
         assert manifest is not None
@@ -252,9 +254,9 @@ class _Commit:
             batch.resume_from(state)
             self._unloaded = None
 
-    def _say(self, entry: ImportedMessage, earlier: Node | None) -> None:
+    def _add_message(self, entry: ImportedMessage, earlier: Node | None) -> None:
         batch, message = self.batch, entry.message
-        trail = self.tree.trail or ContextSpans.of(batch.state)
+        context = self.tree.context or ContextSpans.of(batch.state)
         if earlier and earlier.erased:
             message = Message(message.header, b"")
         stored = batch.add_message(
@@ -265,11 +267,11 @@ class _Commit:
         if not entry.sent or (earlier and earlier.position in dict(batch.state.manifest.excluded)):
             excluded = (*batch.state.manifest.excluded, (stored.position, 0))
             self._restate(
-                ExcludeHeader(target=stored.position, time=self.place.time), trail, excluded=excluded
+                ExcludeHeader(target=stored.position, time=self.place.time), context, excluded=excluded
             )
         else:
-            trail = trail.extended(stored.header)
-        self.tree.keep(trail)
+            context = context.extended(stored.header)
+        self.tree.keep(context)
 
     def _compact(self, entry: ImportedCompaction) -> None:
         self._load()
@@ -277,7 +279,7 @@ class _Commit:
         before = state.messages
         header = CompactionHeader(ref=entry.ref, time=self.place.time, trigger=entry.trigger)
         header.tokens_before = entry.tokens_before or state.usage().total
-        if self.tree.summary_erased or self.tree.nodes[self.tree.tip].tainted:
+        if self.tree.summary_erased or self.tree.nodes[self.tree.tip].follows_erased:
             header.status = "error"
             body = values.encode(Outcome(error=_WITHHELD))
             self.tree.add(batch.add(header, body), body)

@@ -11,9 +11,9 @@ from turnlog.log.messages import Message
 from turnlog.log.spans import spans_of
 
 
-def is_form_of(made: MessageHeader, source: MessageHeader) -> bool:
+def is_form_of(derived: MessageHeader, source: MessageHeader) -> bool:
     """Whether a message that was made from this source alone is a shortened or repaired form of it."""
-    return bool(made.results and source.results) or (not made.stamp and made.role == source.role)
+    return bool(derived.results and source.results) or (not derived.stamp and derived.role == source.role)
 
 
 def sole_source(header: Header) -> int:
@@ -33,6 +33,29 @@ def stands_for(header: Header, header_at: Callable[[int], Header]) -> Header:
             break
         header = source
     return header
+
+
+def original_of(message: Message) -> int:
+    """The position that a message of a context, or a compactor's new one, stands for; 0 for a new summary.
+
+    It reads nothing: a compaction stores this answer in the header of each form that it makes.
+    """
+    header = message.header
+    if header.seq:
+        return header.original or header.seq if isinstance(header, DerivedHeader) else header.seq
+    if len(message.sources) == 1 and is_form_of(header, message.sources[0].header):
+        return original_of(message.sources[0])
+    return 0
+
+
+def is_original(header: Header) -> bool:
+    """Whether this is a message that someone wrote, delivered or still queued."""
+    return isinstance(header, MessageHeader) and not isinstance(header, DerivedHeader)
+
+
+def is_stamped_summary(header: Header) -> bool:
+    """Whether a compactor wrote this message anew, and marked it as its own."""
+    return isinstance(header, DerivedHeader) and header.stamp is not None and not header.original
 
 
 def sources_of(messages: Iterable[Message]) -> Spans:

@@ -6,9 +6,10 @@ from msgspec import Struct
 
 from turnlog import formats, values
 from turnlog.log.events import CallHeader, Header, Receipt, Record, manifest_of
+from turnlog.log.outline import Outline
 from turnlog.log.spans import Source, pick, singly
 from turnlog.projections import receipts
-from turnlog.projections.outline import EventRef, Glimpse, Outline
+from turnlog.projections.outline import EventRef, Glimpse
 from turnlog.projections.stored import messages_in
 
 _ERASED = "(erased)"
@@ -28,7 +29,7 @@ class Diff(Struct, frozen=True):
 
 def between_positions(source: Source, first: int, second: int) -> Diff:
     earlier, later = sorted((first, second))
-    outline = Outline(source, later)
+    outline = Outline.read(source, later)
     sides = [_standing(outline, at) for at in (earlier, later)]
     shared = _shared(*sides)
     removed, added = (pick(source, singly(map(abs, side[shared:]))) for side in sides)
@@ -46,7 +47,7 @@ def between_calls(
     fields = sorted(name for name in {*was, *now} if was.get(name, ...) != now.get(name, ...))
     cause: Header | None = None
     if shared < len(old) and "summary" not in (earlier.purpose, later.purpose):
-        cause = _breaker(Outline(source, after.rendered_from), before.rendered_from, after.rendered_from)
+        cause = _breaker(Outline.read(source, after.rendered_from), before.rendered_from, after.rendered_from)
     cached = {"model", "tools", "prompt", _ERASED, *formats.get(later.format).system_fields}
     if cause is None and (shared < len(old) or earlier.format != later.format or cached & {*fields}):
         cause = later

@@ -1,37 +1,47 @@
 """Whether each header makes sense after those before it: transitions, references, manifests and receipts.
 
-It keeps no body, and about 50 bytes an event.
+It keeps no body, and about 60 bytes an event.
 """
 
-from array import array
 from binascii import b2a_base64
 from collections import defaultdict
 from hashlib import sha256
 from itertools import chain
+from typing import assert_never
 
 from turnlog.errors import TurnlogError
 from turnlog.log.events import (
     AmendHeader,
     CallHeader,
+    CompactionHeader,
     DerivedHeader,
+    ExcludeHeader,
     FieldsHeader,
+    ForkHeader,
     Header,
     Manifest,
     MessageHeader,
+    PauseHeader,
+    PinHeader,
     Receipt,
+    RedactHeader,
+    ResumeHeader,
     RewindHeader,
     Span,
     Spans,
     Status,
+    ToolHeader,
+    TurnHeader,
+    UpdateHeader,
     WorkHeader,
     body_digest,
-    manifest_of,
 )
 from turnlog.log.lifecycle import check_transition
-from turnlog.log.spans import singly
+from turnlog.log.receipts import apply_receipt
+from turnlog.log.spans import SpanIndex, singly
 
 _WIDTH = len(body_digest(b"", b""))
-_LISTED = {MessageHeader: 1, DerivedHeader: 2, FieldsHeader: 3}  # the kinds that a span can list
+_LISTED = (MessageHeader, DerivedHeader, FieldsHeader)  # the kinds that a span can list
 
 
 class Ledger:
@@ -40,30 +50,29 @@ class Ledger:
     def __init__(self, conversation: str) -> None:
         self._conversation = conversation
         self._running: dict[int, tuple[str, str]] = {}
-        self._kinds = bytearray(1)  # by position
-        self._ranks = array("I", [0])  # by position: how many of its kind came before it
-        self._digests: dict[int, bytearray] = defaultdict(bytearray)  # by kind
-        self._base: tuple[int, bytes] = (0, b"")  # the last reply call, and the digests of its history
+        self._kinds: list[type[Header]] = [ForkHeader]  # by position; no span may list position 0
+        self._index = SpanIndex(self._kinds.__getitem__)
+        self._digests: dict[type[Header], bytearray] = defaultdict(bytearray)
+        self._base = (0, bytearray())  # the last reply call, and the digests of its history
         self._hashed, self._hash = b"", sha256()
         self._sound = Manifest(())
 
     def add(self, header: Header) -> str:
         """What is wrong with the next header, or nothing."""
         fault = self._misplaced(header) or self._dangling(header)
-        kind = _LISTED.get(type(header), 0)
-        self._kinds.append(kind)
-        self._ranks.append(len(self._digests[kind]) // _WIDTH)
-        if kind:
+        self._kinds.append(kind := type(header))
+        if kind in _LISTED:
+            self._index.add(header)
             self._digests[kind] += header.digest.encode().ljust(_WIDTH)[:_WIDTH]
         return fault
 
-    def vouches(self, header: CallHeader | AmendHeader, receipt: Receipt) -> bool:
+    def matches_digest(self, header: CallHeader | AmendHeader, receipt: Receipt) -> bool:
         """Whether the events that a receipt lists match its digest. If not, only a replay can tell why."""
         fields = singly(receipt.fields)
         if receipt.base not in (0, self._base[0]) or not all(map(self._lists, (*fields, *receipt.spans))):
             return False
-        kept = self._base[1][: receipt.keep * _WIDTH] if receipt.base else b""
-        history = b"".join([kept, *map(self._covered, receipt.spans)])
+        history = bytearray(self._base[1])
+        apply_receipt(history, receipt, b"".join(map(self._covered, receipt.spans)), _WIDTH)
         if type(header) is CallHeader and header.purpose == "reply":
             self._base = header.seq, history
         # A request mostly extends the one before, so hashing goes on from there.
@@ -75,13 +84,13 @@ class Ledger:
         return b2a_base64(self._hash.digest(), newline=False).decode() == receipt.digest
 
     def _covered(self, span: Span) -> memoryview:
-        first, last = span
-        digests = memoryview(self._digests[self._kinds[first]])
-        return digests[self._ranks[first] * _WIDTH : (self._ranks[last] + 1) * _WIDTH]
+        kind, start, stop = self._index.locate(span)
+        return memoryview(self._digests[kind])[start * _WIDTH : stop * _WIDTH]
 
     def _lists(self, span: Span) -> bool:
         first, last = span
-        return 0 < first <= last < len(self._kinds) and 0 != self._kinds[first] == self._kinds[last]
+        kinds = self._kinds
+        return 0 < first <= last < len(kinds) and kinds[first] is kinds[last] and kinds[first] in _LISTED
 
     def _misplaced(self, header: Header) -> str:
         if header.seq == 1 and (not header.origin or header.origin.conversation != self._conversation):
@@ -99,22 +108,39 @@ class Ledger:
         return ""
 
     def _dangling(self, header: Header) -> str:
-        count = len(self._digests[_LISTED[MessageHeader]]) // _WIDTH
-        if type(header) is MessageHeader:
-            return "" if header.n == count + 1 else f"it is message {count + 1}, and says {header.n}"
-        if type(header) is RewindHeader and not 0 <= header.to < header.seq:
-            return f"it rewinds to position {header.to}, which does not lie before it"
-        if type(header) is AmendHeader and self._running.get(header.call, "")[:1] != ("call",):
-            return f"it amends event {header.call}, which is not a running call"
-        manifest = manifest_of(header)
-        return self._unsound(manifest, count) if manifest else ""
+        count = len(self._digests[MessageHeader]) // _WIDTH
+        match header:
+            case MessageHeader():
+                if type(header) is MessageHeader and header.n != count + 1:
+                    return f"it is message {count + 1}, and says {header.n}"
+            case RewindHeader() if not 0 <= header.to < header.seq:
+                return f"it rewinds to position {header.to}, which does not lie before it"
+            case TurnHeader() | CompactionHeader() | RewindHeader() | ExcludeHeader() | RedactHeader():
+                return self._unsound(header.manifest, count) if header.manifest else ""
+            case AmendHeader():
+                if self._running.get(header.call, "")[:1] != ("call",):
+                    return f"it amends event {header.call}, which is not a running call"
+            case (
+                FieldsHeader()
+                | CallHeader()
+                | ToolHeader()
+                | PauseHeader()
+                | ResumeHeader()
+                | PinHeader()
+                | UpdateHeader()
+                | ForkHeader()
+            ):
+                pass
+            case _:
+                assert_never(header)
+        return ""
 
     def _unsound(self, manifest: Manifest, count: int) -> str:
         # A manifest mostly repeats the one before, and what was sound then still is.
         last, self._sound = self._sound, Manifest(())
         named = [*manifest.pinned, *filter(None, chain(*_past(last.excluded, manifest.excluded)))]
         for span in (*_past(last.spans, manifest.spans), *manifest.dropped, *singly(named)):
-            if not self._lists(span) or self._kinds[span[0]] == _LISTED[FieldsHeader]:
+            if not self._lists(span) or self._kinds[span[0]] is FieldsHeader:
                 return f"its manifest lists events {span[0]} to {span[1]}, which are not earlier messages"
         self._sound = manifest
         if not all(0 < position < len(self._kinds) for position in manifest.carry):

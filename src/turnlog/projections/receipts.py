@@ -22,9 +22,11 @@ from turnlog.log.events import (
     Usage,
     body_digest,
 )
+from turnlog.log.receipts import apply_receipt, receipt_chain, unreadable_receipt
 from turnlog.log.spans import Picked, Source, singly, spans_of
 from turnlog.projections.records import moment, outcome_of
 from turnlog.projections.stored import as_message
+from turnlog.projections.usage import estimated_tokens
 from turnlog.values import Json
 
 # Text, and slices (position, start, end). A fourth number marks JSON that the prompt holds as text.
@@ -74,7 +76,7 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
                 purpose=header.job or header.purpose,
                 rendered_from=receipt.rendered_from,
                 partial=receipt.partial,
-                estimated_tokens=header.system_tokens + header.tool_tokens + header.message_tokens,
+                estimated_tokens=estimated_tokens(header),
                 turn_id=turns.get(header.turn),
                 framework=receipt.framework,
             )
@@ -109,27 +111,27 @@ def _digests(headers: Iterable[Header]) -> bytes:
 
 def resolve(source: Source, receipt: Receipt) -> tuple[list[Record], list[Record]]:
     """The events that a receipt lists, checked against its digest: its fields, and its history."""
-    chain = [receipt]
     known: dict[int, Header] = {}
-    while base := chain[-1].base:
-        if base not in known:
+
+    def header_at(base: int) -> Header:
+        nonlocal known
+        if base not in known:  # the earlier calls are usually close by, so one read serves several
             known = {record.header.seq: record.header for record in source.read((max(1, base - 127), base))}
-        earlier = known[base]
-        if not isinstance(earlier, CallHeader) or not earlier.receipt or earlier.receipt.base >= base:
-            raise _damaged(f"event {base} is not an earlier receipt")
-        chain.append(earlier.receipt)
+        return known[base]
+
+    chain = receipt_chain(receipt, header_at)
     picked = Picked(source, [*singly(receipt.fields), *(span for link in chain for span in link.spans)])
     history: list[Record] = []
-    for link in reversed(chain):
-        history[link.keep :] = picked(link.spans)
+    for link in chain:
+        apply_receipt(history, link, picked(link.spans))
     fields = picked(singly(receipt.fields))
     if request_digest(record.header for record in (*fields, *history)) != receipt.digest:
-        raise _damaged("the events that it lists do not match its digest")
+        raise unreadable_receipt("the events that it lists do not match its digest")
     return fields, history
 
 
 def join(receipt: Receipt, fields: list[Record], history: list[Record]) -> Json:
-    """The request that these events spell."""
+    """The request that these events make up."""
     for record in (*history, *fields):
         if record.erased:
             raise TurnlogError("REDACTED", f"the request held {record.header.id}, which has been erased")
@@ -150,7 +152,3 @@ def join(receipt: Receipt, fields: list[Record], history: list[Record]) -> Json:
 def _slice(wires: dict[int, bytes], position: int, start: int, end: int, is_json: int = 0) -> bytes:
     piece = wires[position][start:end]
     return values.encode(piece.decode())[1:-1] if is_json else piece
-
-
-def _damaged(cause: str) -> TurnlogError:
-    return TurnlogError("STORE_DAMAGED", f"a receipt cannot be read: {cause}; run `turnlog verify`")

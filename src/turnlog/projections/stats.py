@@ -1,22 +1,36 @@
 """Counts of what a log holds, on every branch."""
 
 from collections.abc import Iterable, Iterator
+from typing import assert_never
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
+    AmendHeader,
     CallHeader,
     CompactionHeader,
+    DerivedHeader,
+    ExcludeHeader,
+    FieldsHeader,
+    ForkHeader,
     Header,
     MessageHeader,
+    PauseHeader,
+    PinHeader,
+    QueuedHeader,
     RedactHeader,
+    ResumeHeader,
+    RewindHeader,
     Spans,
     ToolHeader,
+    TurnHeader,
+    UpdateHeader,
     Usage,
+    manifest_of,
 )
-from turnlog.projections.usage import Meter
+from turnlog.projections.usage import Meter, estimated_tokens
 
 
 class Stats(Struct):
@@ -47,34 +61,54 @@ def count(headers: Iterable[Header]) -> Stats:
     stats = Stats()
     estimates: dict[int, int] = {}  # of the calls that are running
     meter = Meter()
-    owed: Spans = ()  # the messages that have been dropped for want of a summary
+    unsummarised: Spans = ()  # the messages that have been dropped for want of a summary
     for header in _each_once(headers, stats):
         spent = meter.add(header)
         stats.calls += spent.calls
         stats.usage += spent.usage
         stats.turns += begins_turn(header) and not isinstance(header, CompactionHeader)
-        if type(header) is MessageHeader:
-            stats.messages += 1
-            stats.tool_calls += len(header.calls)
-            stats.peak_tokens = max(stats.peak_tokens, spent.usage.input_tokens)
-        elif isinstance(header, CallHeader):
-            if not header.start:
-                estimates[header.seq] = header.system_tokens + header.tool_tokens + header.message_tokens
-            if header.status != "running":
-                stats.failed_calls += header.status == "error"
-                stats.cancelled_calls += header.status == "cancelled"
-                estimate = estimates.pop(header.start or header.seq, 0)
-                if header.purpose != "summary":
-                    stats.peak_tokens = max(stats.peak_tokens, spent.usage.input_tokens or estimate)
-        elif isinstance(header, CompactionHeader):
-            stats.compactions += header.status == "complete"
-            stats.failed_compactions += header.status == "error"
-            if header.manifest and header.model_calls:
-                stats.fallback_compactions += header.manifest.dropped not in ((), owed)
-        if manifest := getattr(header, "manifest", None):
-            owed = manifest.dropped
-        stats.failed_tools += isinstance(header, ToolHeader) and header.status == "error"
-        stats.redactions += isinstance(header, RedactHeader)
+        match header:
+            case DerivedHeader() | QueuedHeader():
+                pass
+            case MessageHeader():
+                stats.messages += 1
+                stats.tool_calls += len(header.calls)
+                stats.peak_tokens = max(stats.peak_tokens, spent.usage.input_tokens)
+            case CallHeader():
+                if not header.start:
+                    estimates[header.seq] = estimated_tokens(header)
+                if header.status != "running":
+                    stats.failed_calls += header.status == "error"
+                    stats.cancelled_calls += header.status == "cancelled"
+                    estimate = estimates.pop(header.start or header.seq, 0)
+                    if header.purpose != "summary":
+                        stats.peak_tokens = max(stats.peak_tokens, spent.usage.input_tokens or estimate)
+            case ToolHeader():
+                stats.failed_tools += header.status == "error"
+            case CompactionHeader():
+                stats.compactions += header.status == "complete"
+                stats.failed_compactions += header.status == "error"
+                if header.manifest and header.model_calls:
+                    stats.fallback_compactions += header.manifest.dropped not in ((), unsummarised)
+            case RedactHeader():
+                stats.redactions += 1
+            case (
+                FieldsHeader()
+                | TurnHeader()
+                | AmendHeader()
+                | PauseHeader()
+                | ResumeHeader()
+                | RewindHeader()
+                | ExcludeHeader()
+                | PinHeader()
+                | UpdateHeader()
+                | ForkHeader()
+            ):
+                pass
+            case _:
+                assert_never(header)
+        if manifest := manifest_of(header):
+            unsummarised = manifest.dropped
     return stats
 
 

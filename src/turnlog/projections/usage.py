@@ -18,6 +18,11 @@ class ContextUsage(Struct, frozen=True):
         return self.system + self.tools + self.messages
 
 
+def estimated_tokens(call: CallHeader) -> int:
+    """The size of a call's whole request, as it was estimated before it was sent."""
+    return call.system_tokens + call.tool_tokens + call.message_tokens
+
+
 class Spent(Struct, frozen=True):
     """Model calls, and the tokens that providers reported."""
 

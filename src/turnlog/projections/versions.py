@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from turnlog.log.branches import backwards, begins_turn
+from turnlog.log.branches import backwards, begins_turn, branch_spans
 from turnlog.log.events import CompactionHeader, Header, Manifest, MessageHeader, Record, RewindHeader, Span
 from turnlog.log.spans import Source, forwards
 
@@ -144,9 +144,4 @@ def last_branch(rewinds: list[tuple[int, int]], version: Span, until: int) -> li
         holds.append(to >= first and holds[bisect_right(starts, to) - 1])
         if holds[index] and not (to < last and start == ends[index] < until):
             chosen = index
-    spans, end = [], ends[chosen]
-    while end:
-        start, to = runs[bisect_right(starts, end) - 1]
-        spans.append((start, end))
-        end = to
-    return spans[::-1]
+    return branch_spans(runs, ends[chosen])

@@ -10,14 +10,15 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from turnlog import forks
 from turnlog.audit.verifying import checked_rows
+from turnlog.commands import forking
 from turnlog.commands.batch import Batch
 from turnlog.compaction.contract import Compaction
 from turnlog.engine import listing
 from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
 from turnlog.erasure.erasing import erase
+from turnlog.erasure.redacting import catch_up
 from turnlog.errors import InvalidOptions, TurnlogError
 from turnlog.log.events import Origin
 from turnlog.projections.context import Context
@@ -93,15 +94,15 @@ def _reserve(chat: Handle, source: Log, into: str) -> Origin:
     chat.engine.check_writable()
     listing.info(source)
     log = chat.engine.log(into, None)
-    forks.refuse_existing(Batch(log, chat.engine.state(log), None))
+    forking.refuse_existing(Batch(log, chat.engine.state(log), None))
     for _ in checked_rows(source, source.head.position):
         pass
-    return forks.descendant(source, into)
+    return forking.descendant(source, into)
 
 
 def _store(chat: Handle, source: Log, played: Log, into: str) -> None:
     def decide(batch: Batch) -> None:
-        forks.refuse_existing(batch)
+        forking.refuse_existing(batch)
         for header, row in checked_rows(played, played.head.position):
             batch.add_copy(header, row)
         batch.resume_from(played.state(played.head.position))
@@ -110,4 +111,4 @@ def _store(chat: Handle, source: Log, played: Log, into: str) -> None:
     if chat.engine.log(chat.id, None).head.key != source.head.key:
         erase(chat.engine, into, None, None)
         raise TurnlogError("NOT_FOUND", f"conversation {chat.id!r} was erased while it was being rebuilt")
-    forks.catch_up(chat, source, into)
+    catch_up(chat, source, into)

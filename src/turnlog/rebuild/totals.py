@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from turnlog.log.events import CompactionHeader, Record, Usage
+from turnlog.projections import usage
 from turnlog.projections.state import State
 
 
@@ -48,6 +49,7 @@ class Meter:
     def __init__(self) -> None:
         self.totals = Totals()
         self._last: Size | None = None
+        self._spending = usage.Meter()
 
     def add(self, size: Size) -> int:
         """Count a request, and give how many of its tokens repeat the one before."""
@@ -62,13 +64,15 @@ class Meter:
         return repeated
 
     def note(self, records: Iterable[Record]) -> None:
-        """Count the compaction attempts that these events end."""
+        """Count the compaction attempts that these events end, and what their summarisers spent."""
         for record in records:
             if isinstance(header := record.header, CompactionHeader):
                 self.totals.compactions += header.status == "complete"
                 self.totals.failed_compactions += header.status == "error"
-                self.totals.summarizer_calls += header.model_calls
-                self.totals.summarizer_usage += header.usage or Usage()
+            if isinstance(header, CompactionHeader) or getattr(header, "purpose", "") == "summary":
+                spent = self._spending.add(header)
+                self.totals.summarizer_calls += spent.calls
+                self.totals.summarizer_usage += spent.usage
 
 
 def shared_tokens(earlier: State, later: State) -> int:

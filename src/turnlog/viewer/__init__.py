@@ -12,7 +12,7 @@ from turnlog.viewer.collecting import collect
 
 __all__ = ["render"]
 
-_SCRIPTS = ("log.js", "fates.js", "rows.js", "chart.js", "transcript.js", "inspector.js", "main.js")
+_SCRIPTS = ("data.js", "rows.js", "chart.js", "transcript.js", "inspector.js", "main.js")
 
 
 def render(chat: Conversation) -> str:

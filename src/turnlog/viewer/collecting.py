@@ -1,8 +1,8 @@
-"""What the page is given. Each text is there once, and a context is ranges of positions, as in the log."""
+"""What the page is given. Each text is there once, and lists of messages are packed."""
 
 import json
 from datetime import datetime
-from typing import Any
+from typing import Any, assert_never
 
 from turnlog import Conversation, Part, TranscriptPart, TranscriptTurn, TurnlogError, formats
 from turnlog.log.events import (
@@ -10,16 +10,27 @@ from turnlog.log.events import (
     CallHeader,
     CompactionHeader,
     DerivedHeader,
+    ExcludeHeader,
+    FieldsHeader,
+    ForkHeader,
     MessageHeader,
+    PauseHeader,
+    PinHeader,
+    Receipt,
+    Record,
+    RedactHeader,
+    ResumeHeader,
     RewindHeader,
+    ToolHeader,
     TurnHeader,
+    UpdateHeader,
     WorkHeader,
-    manifest_of,
 )
 from turnlog.projections.receipts import CallInfo
 from turnlog.projections.records import Event
 from turnlog.rebuild.rebuilding import RebuiltCall
 from turnlog.values import Json
+from turnlog.viewer.contexts import Contexts
 
 
 def collect(chat: Conversation) -> Json:
@@ -27,8 +38,9 @@ def collect(chat: Conversation) -> Json:
     turns = [page.turn(turn) for turn in chat.transcript().turns]
     calls = [_recorded(call) for call in chat.calls()]
     events = chat.events()  # read after those, so it holds all that they refer to though the chat goes on
+    contexts = Contexts([Record(event.header, event.wire) for event in events])
     for event in events:
-        page.add(event)
+        page.add(event, contexts)
     messages = [event.header for event in events if type(event.header) is MessageHeader]
     if replies := {header.seq for header in messages if header.role == "assistant" and not header.work}:
         # A reply with no call, as in an imported log, implies a request. A rebuild tells which, and its size.
@@ -36,7 +48,22 @@ def collect(chat: Conversation) -> Json:
             None, each=lambda call: calls.append(_implied(call)) if call.position in replies else None
         )
         calls.sort(key=lambda call: call["position"])
-    return {**page.lists, "calls": calls, "turns": turns, "texts": list(page.texts)}
+    for call in calls:
+        position = call["position"]
+        call |= _some(
+            **contexts.of_call(position, call.pop("at", 0), call["purpose"], page.receipts.get(position))
+        )
+    page.lists["messages"].sort(key=lambda message: contexts.numbers[message["position"]])
+    context = contexts.pack("now", contexts.outline.context(len(events)))
+    return {
+        **page.lists,
+        "calls": calls,
+        "turns": turns,
+        "texts": list(page.texts),
+        "context": context,
+        "lists": contexts.lists.packed,
+        "messageCount": len(messages),
+    }
 
 
 def _recorded(call: CallInfo) -> Json:
@@ -62,8 +89,8 @@ def _implied(call: RebuiltCall) -> Json:
 class _Page:
     def __init__(self) -> None:
         self.texts = {"": 0}
-        names = "messages", "fields", "receipts", "manifests", "compactions", "rewinds", "reuses", "failures"
-        self.lists: dict[str, list[Any]] = {name: [] for name in names}
+        self.lists: dict[str, list[Any]] = {"messages": [], "fields": [], "compactions": [], "failures": []}
+        self.receipts: dict[int, Receipt] = {}  # by call; an amendment replaces the call's own
         self._attempts: dict[int, Json] = {}
 
     def turn(self, turn: TranscriptTurn) -> Json:
@@ -76,34 +103,43 @@ class _Page:
             alternatives=[self.turn(other) for other in turn.alternatives],
         )
 
-    def add(self, event: Event) -> None:
-        header, lists = event.header, self.lists
-        if manifest := manifest_of(header):
-            changes = _some(excludes=getattr(header, "target", 0), erases=getattr(header, "erased", ()))
-            lists["manifests"].append({"position": event.seq, "spans": manifest.spans, **changes})
-        if isinstance(header, MessageHeader):
-            lists["messages"].append(self._message(event, header))
-        elif event.kind == "fields" and not isinstance(event.body, list):  # a list is a summariser's recipe
-            fields = {name: self._text(_spelt(value)) for name, value in (event.body or {}).items()}
-            lists["fields"].append(
-                _some(
-                    position=event.seq,
-                    fields=list(fields.items()),
-                    erased=not event.wire,
-                    sources=header.sources,
-                )
-            )
-        elif isinstance(header, CallHeader | AmendHeader) and (receipt := header.receipt):
-            lists["receipts"].append(
-                _some(position=event.seq, call=getattr(header, "call", event.seq), fields=receipt.fields)
-                | _some(spans=receipt.spans, base=receipt.base, keep=receipt.keep)
-            )
-        elif isinstance(header, CompactionHeader):
-            self._compaction(event, header)
-        elif isinstance(header, RewindHeader):
-            lists["rewinds"].append((event.seq, header.to))
-        elif isinstance(header, TurnHeader):
-            lists["reuses"] += [(event.seq, position) for position in header.reuses]
+    def add(self, event: Event, contexts: Contexts) -> None:
+        header = event.header
+        match header:
+            case MessageHeader():
+                original = contexts.outline.original(event.seq)
+                message = self._message(event, header) | _some(standsFor=original != event.seq and original)
+                self.lists["messages"].append(message)
+            case FieldsHeader():
+                if not isinstance(event.body, list):  # a list is the recipe of a summariser's prompt
+                    fields = [
+                        (name, self._text(_as_text(value))) for name, value in (event.body or {}).items()
+                    ]
+                    self.lists["fields"].append(
+                        _some(position=event.seq, fields=fields, erased=not event.wire)
+                    )
+            case CallHeader():
+                if header.receipt:
+                    self.receipts[event.seq] = header.receipt
+            case AmendHeader():
+                self.receipts[header.call] = header.receipt
+            case CompactionHeader():
+                self._compaction(event, header, contexts)
+            case (
+                TurnHeader()
+                | ToolHeader()
+                | PauseHeader()
+                | ResumeHeader()
+                | RewindHeader()
+                | ExcludeHeader()
+                | PinHeader()
+                | RedactHeader()
+                | UpdateHeader()
+                | ForkHeader()
+            ):
+                pass  # the transcript and the contexts show what these did
+            case _:
+                assert_never(header)
         if isinstance(header, WorkHeader):
             self._failure(event, header.start or event.seq, (event.body or {}).get("error"))
         elif isinstance(header, MessageHeader) and not header.work:
@@ -116,7 +152,7 @@ class _Page:
             failure = _some(kind=event.kind, position=start, time=event.time, status=status, error=error)
             self.lists["failures"].append(failure)
 
-    def _compaction(self, event: Event, header: CompactionHeader) -> None:
+    def _compaction(self, event: Event, header: CompactionHeader, contexts: Contexts) -> None:
         start, outcome = header.start or event.seq, event.body or {}
         if start not in self._attempts:
             self._attempts[start] = _some(position=start, time=event.time, trigger=header.trigger)
@@ -129,6 +165,7 @@ class _Page:
             after=header.tokens_after,
             over=not header.fits,
             calls=header.model_calls,
+            effect=event.status == "complete" and contexts.of_compaction(event.seq),
             error=outcome.get("error"),
             summary=self._text(outcome.get("summary")),
         )
@@ -141,7 +178,7 @@ class _Page:
                 message = formats.get(header.format).parse(body, checked=False)
                 role, parts = message.role, message.parts
             except TurnlogError:  # a caller's `edit=` may have put anything into a request
-                parts = (Part("other", _spelt(body)),)
+                parts = (Part("other", _as_text(body)),)
         return _some(
             position=event.seq,
             role=role,
@@ -152,7 +189,7 @@ class _Page:
             usage=header.usage,
             derived=isinstance(header, DerivedHeader),
             original=getattr(header, "original", 0),
-            sources=header.sources,
+            sources=bool(header.sources),
             stamp=header.stamp and header.stamp.kind,
         )
 
@@ -192,7 +229,7 @@ def _unusual(status: str) -> str | None:
     return None if status == "complete" else status
 
 
-def _spelt(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     compact = json.dumps(value, ensure_ascii=False)

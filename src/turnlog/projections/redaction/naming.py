@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.open_calls import can_answer, key_and_slot, slots
-from turnlog.log.branches import begins_turn
-from turnlog.log.derivation import stands_for
+from turnlog.log.branches import begins_turn, previous
+from turnlog.log.derivation import is_original, stands_for
 from turnlog.log.events import (
     AmendHeader,
     CallHeader,
@@ -17,7 +17,6 @@ from turnlog.log.events import (
     Header,
     MessageHeader,
     Record,
-    RewindHeader,
     ToolHeader,
     TurnHeader,
     UpdateHeader,
@@ -25,7 +24,7 @@ from turnlog.log.events import (
     position_of,
 )
 from turnlog.log.messages import Part
-from turnlog.log.spans import Source
+from turnlog.log.spans import Source, SpanIndex
 from turnlog.projections.redaction.traces import Traces, details_of, parts_of, strings, value_of
 
 _PART = re.compile(r"(.+)\.(?:text|thinking)?(\d{1,9})")  # a message's or a call's id, and an index
@@ -63,10 +62,7 @@ class _Names:
         turns, rows = [0], []  # by position: the turn that the transcript is in
         for record in events:
             self._headers.append(header := record.header)
-            if isinstance(header, RewindHeader):
-                turns.append(turns[header.to])
-            else:
-                turns.append(header.seq if begins_turn(header) else turns[-1])
+            turns.append(header.seq if begins_turn(header) else turns[previous(header)])
             if isinstance(header, DerivedHeader | FieldsHeader):
                 rows.append(header)
                 continue
@@ -139,11 +135,11 @@ class _Names:
 
     def _is_own(self, row: Header, call: Header) -> bool:
         """Whether no request of another turn lists a row that the caller wrote into this one."""
+        index = SpanIndex(lambda position: type(self._headers[position - 1]), [row])
         for header in self._headers[call.seq :]:
             receipt = getattr(header, "receipt", None)
             if receipt and not (call.turn and header.turn == call.turn):
-                spans = [span for span in receipt.spans if self._headers[span[0] - 1].kind == row.kind]
-                listed = row.seq in receipt.fields or any(first <= row.seq <= last for first, last in spans)
+                listed = row.seq in receipt.fields or index.covers_any(receipt.spans)
                 if getattr(header, "call", 0) != call.seq and (listed or receipt.base == call.seq):
                     return False
         return True
@@ -186,9 +182,8 @@ class _Names:
         found: list[Header] = []
         waiting = {caller.seq}  # the positions after which the call is the last one with its id
         for header in self._headers[caller.seq :]:
-            before = header.to if isinstance(header, RewindHeader) else header.seq - 1
-            is_message = isinstance(header, MessageHeader) and not isinstance(header, DerivedHeader)
-            if before not in waiting or (is_message and self._asks_again(header, caller, call)):
+            is_message = is_original(header)
+            if previous(header) not in waiting or (is_message and self._asks_again(header, caller, call)):
                 continue
             waiting.add(header.seq)
             if getattr(header, "slot", 0) in (0, slot) or not slot:

@@ -1,28 +1,36 @@
 """All that a redaction erases in one log: some events, their copies, and what was made from any of those."""
 
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import assert_never
 
 from msgspec import Struct
 
 from turnlog import words
+from turnlog.log.derivation import is_original, is_stamped_summary
 from turnlog.log.events import (
     AmendHeader,
     CallHeader,
+    CompactionHeader,
     DerivedHeader,
     Details,
+    ExcludeHeader,
     FieldsHeader,
+    ForkHeader,
     Header,
     MessageHeader,
+    PauseHeader,
+    PinHeader,
     Record,
     RedactHeader,
-    Span,
+    ResumeHeader,
+    RewindHeader,
+    ToolHeader,
+    TurnHeader,
     UpdateHeader,
     WorkHeader,
 )
 from turnlog.log.messages import Part
-from turnlog.log.spans import BLOCK, Source, merged, singly
+from turnlog.log.spans import BLOCK, Source, SpanIndex, merged, singly
 from turnlog.projections import recalled
 from turnlog.projections.redaction.traces import (
     Traces,
@@ -52,21 +60,6 @@ def reach(source: Source, events: Iterable[Record], ids: Collection[str], traces
     return _Search(source, events, ids, traces.copy()).run()
 
 
-def _is_original(header: Header) -> bool:
-    return isinstance(header, MessageHeader) and not isinstance(header, DerivedHeader)
-
-
-def _is_summary(header: Header) -> bool:
-    return isinstance(header, DerivedHeader) and header.stamp is not None and not header.original
-
-
-def _may_quote(header: Header) -> bool:
-    """Whether this is part of a request, a summary or an outcome. A message that quotes another stays."""
-    if isinstance(header, DerivedHeader):
-        return header.edited or header.role == "system" or _is_summary(header)
-    return isinstance(header, FieldsHeader | WorkHeader)
-
-
 class _Search:
     def __init__(
         self, source: Source, events: Iterable[Record], ids: Collection[str], traces: Traces
@@ -79,14 +72,14 @@ class _Search:
         self._updates: list[int] = []
         self._early: set[int] = set()  # a framework may send a message before it stores it
         self._gone: set[int] = set()
-        self._said: dict[tuple[Part, ...], int] = {}  # of the erased messages, with the first one's position
-        self._short: dict[str, int] = {}  # their texts that are not distinctive, likewise
-        self._lines: list[str] = []  # their text as `recall` quotes it
+        self._erased_parts: dict[tuple[Part, ...], int] = {}  # with the first position that had them
+        self._short: dict[str, int] = {}  # likewise, erased texts that are not distinctive
+        self._lines: list[str] = []  # erased text as `recall` quotes it
         rows: list[int] = []  # a request's new rows come just before its call
         for record in events:
             self._headers.append(header := record.header)
             if record.body:
-                self._sort(record)
+                self._classify(record)
             if isinstance(header, CallHeader) and header.receipt and header.receipt.framework:
                 self._early.update(rows)
             if isinstance(header, DerivedHeader | FieldsHeader):
@@ -94,15 +87,34 @@ class _Search:
             else:
                 rows = []
 
-    def _sort(self, record: Record) -> None:
+    def _classify(self, record: Record) -> None:
         header = record.header
         self._whole.add(header.seq)
-        if _may_quote(header):
-            self._quoting.append(header.seq)
-        elif isinstance(header, UpdateHeader):
-            self._updates.append(header.seq)
-        elif _is_original(header) and _RECALLED in record.body:
-            self._recalls.append(record)
+        # A request, a summary or an outcome is erased if it quotes the text. A message that quotes it stays.
+        match header:
+            case DerivedHeader():
+                if header.edited or header.role == "system" or is_stamped_summary(header):
+                    self._quoting.append(header.seq)
+            case MessageHeader():
+                if _RECALLED in record.body:
+                    self._recalls.append(record)
+            case FieldsHeader() | TurnHeader() | CallHeader() | ToolHeader() | CompactionHeader():
+                self._quoting.append(header.seq)
+            case UpdateHeader():
+                self._updates.append(header.seq)
+            case (
+                AmendHeader()
+                | PauseHeader()
+                | ResumeHeader()
+                | RewindHeader()
+                | ExcludeHeader()
+                | PinHeader()
+                | RedactHeader()
+                | ForkHeader()
+            ):
+                pass  # these have no body
+            case _:
+                assert_never(header)
 
     def run(self) -> Reach:
         gone = self._gone
@@ -132,47 +144,36 @@ class _Search:
 
     def _follow_sources(self) -> None:
         """Add what headers say was made from the erased events. Sources lie earlier, so one pass will do."""
-        by_kind: dict[str, list[int]] = defaultdict(list)
+        erased = SpanIndex(lambda position: type(self._headers[position - 1]))
         makers: set[int] = set()  # the work whose outcome goes
         shown: set[int] = set()  # the calls whose history holds an erased event
-
-        def covers(spans: Iterable[Span]) -> bool:
-            for first, last in spans:
-                positions = by_kind[self._headers[first - 1].kind]
-                index = bisect_left(positions, first)
-                if index < len(positions) and positions[index] <= last:
-                    return True
-            return False
-
         for header in self._headers:
-            if isinstance(header, RedactHeader):  # what is made of these from here on is made of placeholders
-                already = set(header.erased)
-                for positions in by_kind.values():
-                    positions[:] = [position for position in positions if position not in already]
+            if isinstance(header, RedactHeader):  # later events saw only placeholders for these
+                erased.discard(set(header.erased))
             if isinstance(header, CallHeader | AmendHeader) and (receipt := header.receipt):
                 call = self._headers[header.call - 1] if isinstance(header, AmendHeader) else header
-                if receipt.base in shown or covers(receipt.spans):
+                if receipt.base in shown or erased.covers_any(receipt.spans):
                     shown.add(call.seq)
                 # A side call's reply is made from its request, as a summary is, and no transcript shows it.
                 is_side = isinstance(call, CallHeader) and call.purpose == "side"
-                if is_side and (call.seq in shown or covers(singly(receipt.fields))):
+                if is_side and (call.seq in shown or erased.covers_any(singly(receipt.fields))):
                     makers.add(call.seq)
                     self._gone.add(call.seq)
             is_outcome = isinstance(header, WorkHeader) and header.start in makers
-            if header.seq in self._gone or is_outcome or covers(header.sources):
+            if header.seq in self._gone or is_outcome or erased.covers_any(header.sources):
                 self._gone.add(header.seq)
-                by_kind[header.kind].append(header.seq)
+                erased.add(header)
                 if isinstance(header, MessageHeader) and header.work:
                     makers.add(header.work)
 
     def _learn(self, record: Record) -> None:
         """Note how a copy of this event would read."""
         header = record.header
-        if not (_is_original(header) or _is_summary(header)) or not (parts := parts_of(record)):
+        if not (is_original(header) or is_stamped_summary(header)) or not (parts := parts_of(record)):
             return
         texts = list(texts_of(parts))
         self._traces.add_texts(texts)
-        self._said.setdefault(parts, header.seq)
+        self._erased_parts.setdefault(parts, header.seq)
         for text in texts:
             if not is_distinctive(text.strip()):
                 self._short.setdefault(text, header.seq)
@@ -186,7 +187,7 @@ class _Search:
         if not getattr(header, "edited", False) or (isinstance(value, dict) and "tools" in value):
             return False
         # Text that could be anyone's counts only as a whole item or string that the caller wrote since.
-        first = [self._said.get(parts_of(record)), *map(self._short.get, strings(value))]
+        first = [self._erased_parts.get(parts_of(record)), *map(self._short.get, strings(value))]
         if first[0] and header.seq in self._early:
             return True
         return any(position and position < header.seq for position in first)
@@ -195,7 +196,7 @@ class _Search:
         """Whether a result of `recall` quotes an erased message. A copy's positions are another log's."""
         quoted = recalled.quotations(_searched(record))
         if not getattr(record.header, "ref", None):
-            return any(at in self._gone and _is_original(self._headers[at - 1]) for at, _ in quoted)
+            return any(at in self._gone and is_original(self._headers[at - 1]) for at, _ in quoted)
         return any(_is_from(excerpt, line) for _, excerpt in quoted for line in self._lines)
 
     def _follow_updates(self) -> Details | None:

@@ -48,7 +48,7 @@ function showContext(call) {
   $("fields").replaceChildren(...fieldRows(call));
 
   // Neighbouring calls mostly begin alike, so only the rows that differ are replaced.
-  const sent = sentBy(call);
+  const sent = messagesIn(call.sent);
   let same = 0;
   while (same < sent.length && sent[same] === listed[same]) same++;
   for (let extra = listed.length - same; extra > 0; extra--) {
@@ -62,9 +62,7 @@ function showContext(call) {
 }
 
 function fieldRows(call) {
-  const groups = (lastReceipts.get(call.position)?.fields ?? []).map(
-    (position) => fieldsAt.get(position) ?? {},
-  );
+  const groups = (call.fields ?? []).map((position) => fieldsAt.get(position) ?? {});
   const fields = groups.flatMap((group) => group.fields ?? []).map(([name, text]) => [name, textOf(text)]);
   const isLong = ([, text]) => text.length > 40;
   const brief = fields
@@ -149,7 +147,7 @@ function affectedList(fate, affected) {
       make("b", message.stamp === "summary" ? "summary" : message.role),
       preview,
     );
-    return button("brief", label, () => showInTranscript(message.original ?? message.position));
+    return button("brief", label, () => showInTranscript(message.standsFor ?? message.position));
   };
   details.addEventListener("toggle", () => stack(details, affected.map(line)), { once: true });
   return details;

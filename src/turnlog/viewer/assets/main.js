@@ -83,7 +83,7 @@ function onKey(event) {
 function showTotals() {
   const totals = [
     ["turns", number(data.turns.length)],
-    ["messages", number(originals.length)],
+    ["messages", number(data.messageCount)],
     [numbered.Step ? "steps" : "calls", number(data.calls.length)],
     ["input tokens", short(tokensOf(data.calls))],
     ["peak", short(peak)],
@@ -137,5 +137,5 @@ if (data.calls.length) {
 } else {
   $("timeline").hidden = true;
   $("call").append(make("p.note", "No call has been made. This is what the first one would get."));
-  stack($("sent"), contextAt(Infinity).map(sentRow));
+  stack($("sent"), messagesIn(data.context).map(sentRow));
 }

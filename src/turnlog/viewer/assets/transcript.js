@@ -69,21 +69,18 @@ function markTranscript(call, stay) {
     const fate = fates.get(position) ?? "unseen";
     if (fate === entry.shown) continue;
     entry.element.dataset.fate = entry.shown = fate;
-    const why = () => openCompaction(causeOf(position, chosen.at));
+    const why = () => openCompaction(causeOf(position, chosen));
     if (fate === "excluded") entry.fate.replaceChildren(chip(fate));
     else if (["kept", "unseen", "redacted"].includes(fate)) entry.fate.replaceChildren();
     else entry.fate.replaceChildren(button(`chip.${fate}`, fate, why));
   }
   $("tally").replaceChildren(tally(counted(fates)));
-  const replaced = !within(liveBranch, call.position);
-  sentHere.textContent = `${call.name} was sent here${replaced ? ", on a branch that was later left" : ""}`;
+  sentHere.textContent = `${call.name} was sent here${call.abandoned ? ", on a branch that was later left" : ""}`;
   const next = anchors[upTo(anchors, call.position - 1)];
   if (next) next.element.before(sentHere);
   else $("transcript").append(sentHere);
   if (!stay) reveal($("transcript"), sentHere, 0.75);
 }
-
-const liveBranch = branchAt(Infinity);
 
 function showInTranscript(position) {
   const element = rowOf.get(position) ?? anchors[Math.max(0, upTo(anchors, position) - 1)]?.element;
