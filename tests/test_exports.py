@@ -11,13 +11,16 @@ import pytest
 import turnlog
 
 PUBLIC = """
-    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Call CallInfo Cancelled Compacted Compaction
-    CompactionContext CompactionState Compactor Context ContextUsage Conversation ConversationInfo Diff
-    DuplicateTurn Entry Erased Event Explained Explanation Failure FormatName Hit ImportedBranch
-    ImportedCompaction ImportedDetails ImportedMessage Ingested InvalidOptions LayeredCompactor Message
-    MessageLike Messages Part Problem PromptCompactor Quote Rebuild RebuiltCall Repair Report Restored Stamp
-    Stats Store Summary SummaryRequest Tool ToolCall Transcript TranscriptPart TranscriptTurn Turn
-    TurnlogError Update Usage as_async chars_over_four drive recall summarizers
+    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Busy Call CallInfo Cancelled Compacted
+    Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context ContextOverflow
+    ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry Erased Event
+    EventRef Explained Explanation Failure FormatName FormatTooNew Hit ImportedBranch ImportedCompaction
+    ImportedDetails ImportedMessage Ingested InvalidFile InvalidInput InvalidMessage InvalidOptions
+    KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages MissingDependency
+    NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild RebuiltCall Redacted
+    Repair Report Restored Stamp Stats StorageFailed Store StoreDamaged StoreError StreamIncomplete Summary
+    SummaryRequest Tool ToolCall Transcript TranscriptPart TranscriptTurn Turn TurnlogError Update Usage
+    WorkCancelled WorkStopped WrongOwner as_async chars_over_four drive recall summarizers
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from turnlog.audit.salvage import Problem as Problem
     from turnlog.audit.verifying import Report as Report
     from turnlog.commands.tools import ToolCall as ToolCall
-    from turnlog.compaction.contract import Cancelled as Cancelled
+    from turnlog.compaction.cancellation import Cancelled as Cancelled
     from turnlog.compaction.contract import Compacted as Compacted
     from turnlog.compaction.contract import Compaction as Compaction
     from turnlog.compaction.contract import CompactionContext as CompactionContext
@@ -34,9 +34,33 @@ if TYPE_CHECKING:
     from turnlog.compaction.prompt import PromptCompactor as PromptCompactor
     from turnlog.engine.listing import ConversationInfo as ConversationInfo
     from turnlog.erasure.redacting import Erased as Erased
+    from turnlog.errors import Busy as Busy
+    from turnlog.errors import CompactionFailed as CompactionFailed
+    from turnlog.errors import Conflict as Conflict
+    from turnlog.errors import ContextOverflow as ContextOverflow
+    from turnlog.errors import ConversationExists as ConversationExists
     from turnlog.errors import DuplicateTurn as DuplicateTurn
+    from turnlog.errors import FormatTooNew as FormatTooNew
+    from turnlog.errors import InvalidFile as InvalidFile
+    from turnlog.errors import InvalidInput as InvalidInput
+    from turnlog.errors import InvalidMessage as InvalidMessage
     from turnlog.errors import InvalidOptions as InvalidOptions
+    from turnlog.errors import KeyConflict as KeyConflict
+    from turnlog.errors import LeaseLost as LeaseLost
+    from turnlog.errors import LimitExceeded as LimitExceeded
+    from turnlog.errors import MissingDependency as MissingDependency
+    from turnlog.errors import NotFound as NotFound
+    from turnlog.errors import PositionConflict as PositionConflict
+    from turnlog.errors import ProviderError as ProviderError
+    from turnlog.errors import Redacted as Redacted
+    from turnlog.errors import StorageFailed as StorageFailed
+    from turnlog.errors import StoreDamaged as StoreDamaged
+    from turnlog.errors import StoreError as StoreError
+    from turnlog.errors import StreamIncomplete as StreamIncomplete
     from turnlog.errors import TurnlogError as TurnlogError
+    from turnlog.errors import WorkCancelled as WorkCancelled
+    from turnlog.errors import WorkStopped as WorkStopped
+    from turnlog.errors import WrongOwner as WrongOwner
     from turnlog.export.restoring import Restored as Restored
     from turnlog.formats.base import Repair as Repair
     from turnlog.ingest.entries import Entry as Entry
@@ -57,6 +81,7 @@ if TYPE_CHECKING:
     from turnlog.projections.diffs import Diff as Diff
     from turnlog.projections.explanations import Explained as Explained
     from turnlog.projections.explanations import Explanation as Explanation
+    from turnlog.projections.outline import EventRef as EventRef
     from turnlog.projections.receipts import CallInfo as CallInfo
     from turnlog.projections.records import Event as Event
     from turnlog.projections.stats import Stats as Stats
@@ -86,8 +111,8 @@ _NAMES = {
     "audit.salvage": ("Problem",),
     "audit.verifying": ("Report",),
     "commands.tools": ("ToolCall",),
+    "compaction.cancellation": ("Cancelled",),
     "compaction.contract": (
-        "Cancelled",
         "Compacted",
         "Compaction",
         "CompactionContext",
@@ -101,7 +126,35 @@ _NAMES = {
     "compaction.prompt": ("PromptCompactor",),
     "engine.listing": ("ConversationInfo",),
     "erasure.redacting": ("Erased",),
-    "errors": ("DuplicateTurn", "InvalidOptions", "TurnlogError"),
+    "errors": (
+        "Busy",
+        "CompactionFailed",
+        "Conflict",
+        "ContextOverflow",
+        "ConversationExists",
+        "DuplicateTurn",
+        "FormatTooNew",
+        "InvalidFile",
+        "InvalidInput",
+        "InvalidMessage",
+        "InvalidOptions",
+        "KeyConflict",
+        "LeaseLost",
+        "LimitExceeded",
+        "MissingDependency",
+        "NotFound",
+        "PositionConflict",
+        "ProviderError",
+        "Redacted",
+        "StorageFailed",
+        "StoreDamaged",
+        "StoreError",
+        "StreamIncomplete",
+        "TurnlogError",
+        "WorkCancelled",
+        "WorkStopped",
+        "WrongOwner",
+    ),
     "export.restoring": ("Restored",),
     "formats.base": ("Repair",),
     "ingest.entries": (
@@ -118,6 +171,7 @@ _NAMES = {
     "projections.context": ("Context",),
     "projections.diffs": ("Diff",),
     "projections.explanations": ("Explained", "Explanation"),
+    "projections.outline": ("EventRef",),
     "projections.receipts": ("CallInfo",),
     "projections.records": ("Event",),
     "projections.stats": ("Stats",),

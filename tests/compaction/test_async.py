@@ -129,7 +129,9 @@ async def test_a_compactor_that_holds_out_can_wait_for_the_cancellation(chat):
     async def holds_out(state, ctx):
         with anyio.CancelScope(shield=True):
             scope.cancel()
-            await ctx.cancelled.wait()
+            with pytest.raises(TurnlogError, match="would block the event loop"):
+                ctx.cancelled.wait()
+            await ctx.cancelled
         return shrink(state, ctx)
 
     chat.set_compaction(Compaction(holds_out))

@@ -8,7 +8,7 @@ from turnlog.api.call import AsyncCall
 from turnlog.api.tool import AsyncTool
 from turnlog.commands.batch import Batch
 from turnlog.commands.recording import Edit, overhead
-from turnlog.commands.settling import Busy, status_for_exception
+from turnlog.commands.settling import TurnIsRunning, status_for_exception
 from turnlog.commands.tools import ToolCall, pending
 from turnlog.commands.turns import Opening
 from turnlog.engine import compacting
@@ -45,7 +45,7 @@ class AsyncTurn(Work[TurnHeader]):
         while True:
             try:
                 await self._begin(decide)
-            except Busy:
+            except TurnIsRunning:
                 if waited >= self._timeout:
                     raise
             else:

@@ -104,7 +104,7 @@ def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Pro
         except TurnlogError:
             rest = []
         yield from filter(None, (_stored(backend, head, head.position).again(backend) for head in rest))
-        yield Problem("", 0, str(error))
+        yield Problem("", 0, error.message)
 
 
 def _named(backend: Backend, name: str, owner: str | None) -> Head:

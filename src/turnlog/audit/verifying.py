@@ -113,7 +113,7 @@ def _replay(log: Log, receipt: Receipt) -> str:
     except TurnlogError as error:
         if error.code in ("BUSY", "STORAGE_FAILED", "STORE_CLOSED"):  # its rows were readable a moment ago
             raise
-        return "" if error.code == "REDACTED" else str(error).removesuffix("; run `turnlog verify`")
+        return "" if error.code == "REDACTED" else error.message.removesuffix("; run `turnlog verify`")
     except (LookupError, ValueError, TypeError, msgspec.DecodeError):
         return "its receipt lists events that do not make a request"
     return ""

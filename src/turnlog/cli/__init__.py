@@ -85,7 +85,7 @@ def main(args: Sequence[str] | None = None) -> int:
         complain("CANCELLED", "stopped before the end; what was committed stays")
         return 130
     except TurnlogError as error:
-        complain(error.code, str(error))
+        complain(error.code, error.message)
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             complain("STORAGE_FAILED", str(error))

@@ -3,6 +3,7 @@
 import click
 import msgspec
 
+from turnlog import FormatName
 from turnlog.cli import common, terminal
 from turnlog.cli.layout import Tinted, dim, print_rows, say
 from turnlog.cli.terminal import counted
@@ -47,7 +48,9 @@ def list_(target: str, owner: str | None, limit: int | None, as_json: bool) -> N
 @click.option("--format", metavar="F", help="For this provider. The default is the one last written in.")
 @click.option("--repairs", is_flag=True, help="List how the request differs from the stored messages.")
 @common.json_option
-def context(target: str, id: str, at: int | None, format: str | None, repairs: bool, as_json: bool) -> None:
+def context(
+    target: str, id: str, at: int | None, format: FormatName | None, repairs: bool, as_json: bool
+) -> None:
     """Print what the model gets, as a request's JSON.
 
     F is openai-chat, openai-responses, anthropic or gemini.

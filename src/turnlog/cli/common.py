@@ -1,11 +1,11 @@
 """What the commands share: their arguments, and the stores, conversations and calls that those name."""
 
 from types import EllipsisType
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 import click
 
-from turnlog import Conversation, Store, TurnlogError
+from turnlog import Conversation, FormatName, Store, TurnlogError
 from turnlog.cli.terminal import counted
 from turnlog.log.events import MessageHeader
 
@@ -45,7 +45,7 @@ def existing(store: Store, id: str) -> Conversation:
         reach *= 8
         for event in reversed(chat.events(max(0, position - reach))):
             if type(event.header) is MessageHeader:
-                return store.conversation(id, format=event.header.format)
+                return store.conversation(id, format=cast("FormatName", event.header.format))
     return chat
 
 

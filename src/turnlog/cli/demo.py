@@ -70,7 +70,7 @@ def _side_by_side(chat: Conversation, total: int) -> None:
         for part in turn.parts:
             for id, left in _lines(part):
                 right: _Line = ("", "", "")
-                if message := places.get(history.get(id, 0)):
+                if message := places.get(history.get(id or "", 0)):
                     right = "shortened" if message.stamp else message.role, preview(message), ""
                 elif summary:
                     right = summary.pop(0)

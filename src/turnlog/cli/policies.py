@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from turnlog import LayeredCompactor, PromptCompactor, Summary, SummaryRequest, Usage, tokens
 from turnlog.compaction.contract import Compaction, Summarize, configure
-from turnlog.errors import InvalidOptions, shown
+from turnlog.errors import InvalidOptions, message_of, shown
 
 # Each built-in compactor, and its numeric options. The first must be given, and needs no name.
 _BUILT_IN = {
@@ -53,7 +53,7 @@ def load(name: str, rule: str) -> Any:
     try:
         return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InvalidOptions(f"{shown(name)} cannot be loaded ({error}); {rule}") from error
+        raise InvalidOptions(f"{shown(name)} cannot be loaded ({message_of(error)}); {rule}") from error
 
 
 def _options(spec: str, text: str, names: tuple[str, ...]) -> dict[str, Any]:

@@ -92,7 +92,7 @@ def command(
             except TurnlogError as error:
                 if ids or error.code not in ("NOT_FOUND", "STORE_DAMAGED"):
                     raise
-                terminal.complain(error.code, f"{id!r} is left out: {error}")
+                terminal.complain(error.code, f"{id!r} is left out: {error.message}")
                 skipped += 1
             else:
                 recorded += rebuilt[0].recorded

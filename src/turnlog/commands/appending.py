@@ -27,7 +27,7 @@ def parse_all(given: object, format: str) -> list[Message]:
             else:
                 messages.append(formats.parse(item, format))
         except TurnlogError as error:
-            raise TurnlogError(error.code, f"message {index}: {error}") from None
+            raise TurnlogError(error.code, f"message {index}: {error.message}") from None
     return messages
 
 

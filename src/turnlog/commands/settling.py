@@ -6,7 +6,7 @@ from typing import Any
 from turnlog import formats, values
 from turnlog.commands import queueing
 from turnlog.commands.batch import Batch
-from turnlog.errors import TurnlogError
+from turnlog.errors import Busy, TurnlogError, message_of
 from turnlog.log.derivation import sources_of
 from turnlog.log.events import (
     CallHeader,
@@ -38,7 +38,7 @@ def status_for_exception(error: BaseException | None) -> tuple[Status, Failure |
     code = error.code if isinstance(error, TurnlogError) else type(error).__name__
     text = ""
     with suppress(Exception):  # a broken `__str__` must not leave the work running
-        text = str(error)
+        text = message_of(error)
     return "error", Failure(code, values.whole(text[:_MAX_ERROR_TEXT]))
 
 
@@ -160,7 +160,7 @@ def ownership_error(log: Log, work: WorkHeader) -> TurnlogError:
     )
 
 
-class Busy(TurnlogError):
+class TurnIsRunning(Busy):
     def __init__(self, turn_id: str) -> None:
         super().__init__("BUSY", f"turn {turn_id} is still running; wait for it, or `cancel` it")
 
@@ -170,5 +170,5 @@ def close_open_turn(batch: Batch) -> None:
     recover(batch)
     if turn := batch.state.turn:
         if batch.state.holder:
-            raise Busy(turn.id)
+            raise TurnIsRunning(turn.id)
         settle(batch, turn, "cancelled", None)

@@ -7,18 +7,10 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal
 
-from turnlog.compaction.contract import Cancelled
+from turnlog.compaction.cancellation import Cancelled, is_on_a_loop
 from turnlog.errors import InvalidOptions
 
 T = TypeVar("T")
-
-
-def is_on_a_loop() -> bool:
-    try:
-        anyio.get_current_task()
-    except anyio.NoEventLoopError:
-        return False
-    return True
 
 
 def on_a_new_loop(awaitable: Awaitable[T], cancelled: Cancelled) -> T:

@@ -1,11 +1,11 @@
 """What a compactor is given and what it returns."""
 
-import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from turnlog.compaction.cancellation import Cancelled
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.events import Failure, Trigger, Usage
 from turnlog.log.messages import Message
@@ -69,38 +69,6 @@ class Summary(Struct, frozen=True):
 # The pieces of a stream are joined. A `Summary` among them brings the usage and the stop reason.
 Answer = str | Summary | Iterable[str | Summary] | AsyncIterable[str | Summary]
 Summarize = Callable[[SummaryRequest], Answer | Awaitable[Answer]]
-
-
-class Cancelled:
-    """Whether an attempt was cancelled: test it, `wait()` for it, or `await` it."""
-
-    def __init__(self) -> None:
-        self._event = threading.Event()
-        self.set = self._event.set
-        self.is_set = self._event.is_set
-
-    def __bool__(self) -> bool:
-        return self.is_set()
-
-    def wait(self, timeout: float | None = None) -> Any:
-        """Block until it is, or `timeout` has passed. On an event loop, an endless wait is to be awaited."""
-        if timeout is None:
-            from turnlog.compaction.async_bridge import is_on_a_loop
-
-            if is_on_a_loop():
-                return self
-        return self._event.wait(timeout)
-
-    def check(self) -> None:
-        """Raise CANCELLED if it was."""
-        if self:
-            raise TurnlogError("CANCELLED", "the compaction was cancelled; the context is as it was")
-
-    def __await__(self) -> Any:
-        import anyio
-
-        while not self:
-            yield from anyio.sleep(0.02).__await__()
 
 
 class CompactionState(Protocol):

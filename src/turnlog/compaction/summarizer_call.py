@@ -4,13 +4,13 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mappin
 
 from turnlog import values
 from turnlog.compaction.contract import CompactionContext, Summarize, Summary, SummaryRequest
-from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.errors import CompactionFailed, InvalidOptions, message_of, shown
 from turnlog.log.events import Usage
 
 _FINISHED = {"stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token"}
 
 
-class SummaryFailed(TurnlogError):
+class SummaryFailed(CompactionFailed):
     """The summariser gave nothing usable. A compactor may fall back on this error, and on no other."""
 
 
@@ -85,7 +85,8 @@ def ask(
             if isinstance(error, InvalidOptions) or getattr(error, "code", None) == "CANCELLED":
                 raise
             raise SummaryFailed(
-                "COMPACTION_GENERATION_FAILED", f"the summariser raised {type(error).__name__}: {error}"
+                "COMPACTION_GENERATION_FAILED",
+                f"the summariser raised {type(error).__name__}: {message_of(error)}",
             ) from error
 
     return ctx.model_call(request, send)

@@ -1,6 +1,7 @@
 """The check of what a compactor returns. Nothing is applied unless all of it passes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from turnlog import formats
 from turnlog.errors import TurnlogError
@@ -23,12 +24,12 @@ def validate(returned: object) -> list[Message]:
     return messages
 
 
-def _message(item: object, index: int) -> Message:
+def _message(item: Any, index: int) -> Message:
     if not isinstance(item, Message):
         try:
             return Message.of(item)
         except TurnlogError as error:
-            raise invalid(f"something that is not a message at index {index}: {error}") from error
+            raise invalid(f"something that is not a message at index {index}: {error.message}") from error
     match item.stamp:
         case None | Stamp(id=str(), kind=str()):
             pass

@@ -67,5 +67,5 @@ def read_request(request: object, format: str) -> list[Message]:
         try:
             messages.append(parse(body, format))
         except TurnlogError as error:
-            raise TurnlogError(error.code, f"message {index}: {error}") from None
+            raise TurnlogError(error.code, f"message {index}: {error.message}") from None
     return messages

@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime
-from typing import Any
+from typing import Any, Final
 
 from turnlog import Message, formats
 from turnlog.importers.codex_files import Record
@@ -10,7 +10,7 @@ from turnlog.importers.source import at
 from turnlog.ingest.entries import ImportedMessage
 from turnlog.values import Json
 
-_FORMAT = "openai-responses"
+_FORMAT: Final = "openai-responses"
 _PRIVATE = ("internal_chat_message_metadata_passthrough", "metadata")  # Codex's own fields of an item
 
 # These hold Codex's own state, or repeat what a message holds.

@@ -145,7 +145,7 @@ class _Run:
                 ).ingest(found.entries)
             except TurnlogError as error:
                 if error.code in _OF_ONE_CONVERSATION:
-                    source.damaged(0, TurnlogError(error.code, f"conversation {id}: {error}"))
+                    source.damaged(0, TurnlogError(error.code, f"conversation {id}: {error.message}"))
                     return
                 if error.code not in ("CONVERSATION_EXISTS", "WRONG_OWNER"):
                     raise

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from turnlog import TurnlogError, formats
+from turnlog.errors import InvalidFile
 from turnlog.importers import chatgpt, claude_ai, claude_code, codex, open_webui, plain, unsupported
 from turnlog.importers.reading import Damage, decode, lines, values
 from turnlog.importers.source import Found, Source
@@ -41,7 +42,7 @@ _SUPPORTED = (
 _ANY = msgspec.json.Decoder()
 
 
-class Unknown(TurnlogError):
+class Unknown(InvalidFile):
     """A file that holds no conversations. In a folder, that is no fault."""
 
 

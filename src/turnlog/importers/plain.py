@@ -94,10 +94,10 @@ def _entries(source: Source, value: Any, line: int) -> list[Entry]:
             for index, (message, extra) in enumerate(zip(messages, extras, strict=False))
         ]
     except TurnlogError as error:
-        index = str(error).partition(":")[0].removeprefix("message ")
+        index = error.message.partition(":")[0].removeprefix("message ")
         if isinstance(value, _Listed) and index.isdecimal():
             line = value.lines[int(index)]
-        raise Damage(line, str(error), error.code) from None
+        raise Damage(line, error.message, error.code) from None
     if isinstance(request, dict):
         spelling = formats.get(format)
         read = {"id", "title", "request", spelling.history_field}

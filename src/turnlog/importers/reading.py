@@ -45,7 +45,7 @@ def _check_count(data: bytes, line: int) -> None:
     try:
         check_count(data, "one record")
     except TurnlogError as error:
-        raise Damage(line, str(error), error.code) from None
+        raise Damage(line, error.message, error.code) from None
 
 
 def _unreadable(line: int, error: Exception) -> Damage:

@@ -43,7 +43,7 @@ class Problem(Struct, frozen=True):
 
     @staticmethod
     def of(file: str, error: TurnlogError) -> "Problem":
-        return Problem(file, getattr(error, "line", 0), error.code, str(error))
+        return Problem(file, getattr(error, "line", 0), error.code, error.message)
 
     def __str__(self) -> str:
         return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
@@ -80,7 +80,7 @@ class Source(Struct):
 
     def damaged(self, line: int, error: TurnlogError) -> None:
         if len(self.problems) < _MAX_LISTED:
-            self.problems.append(Problem(self.name, line, error.code, str(error)))
+            self.problems.append(Problem(self.name, line, error.code, error.message))
         else:
             self.skip("further damaged lines")
 

@@ -38,7 +38,7 @@ class Tree(ABC):
         return self.id or f"{self.source.stem}-{self._number}"
 
     def damaged(self, key: str, error: TurnlogError) -> None:
-        cause = f"message {usable_id(key) or '?'} of conversation {self.name}: {error}"
+        cause = f"message {usable_id(key) or '?'} of conversation {self.name}: {error.message}"
         self.source.damaged(self.line, TurnlogError(error.code, cause))
 
     def entries(self) -> Iterator[Entry]:

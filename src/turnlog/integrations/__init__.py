@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from turnlog import AsyncConversation, TranscriptTurn
-from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.errors import InvalidOptions, MissingDependency, shown
 
 T = TypeVar("T")
 
@@ -16,12 +16,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise MissingExtra(f"{error}; install turnlog[{extra}]") from error
-
-
-class MissingExtra(TurnlogError, ImportError):
-    def __init__(self, message: str) -> None:
-        super().__init__("MISSING_DEPENDENCY", message)
+        raise MissingDependency("MISSING_DEPENDENCY", f"{error}; install turnlog[{extra}]") from error
 
 
 def checked(chat: object, kind: type[T], user: str) -> T:

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
-from turnlog import AsyncCall, AsyncConversation, Conversation, TurnlogError, as_async, drive
+from turnlog import AsyncCall, AsyncConversation, Conversation, WorkCancelled, as_async, drive
 from turnlog.integrations import checked, needs_extra
 from turnlog.integrations.langchain_history import FORMAT, GIVEN, State, append, dump, key, reconcile, turn_of
 from turnlog.values import Json
@@ -84,7 +84,7 @@ class TurnlogMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return checked(chat, AsyncConversation, "TurnlogMiddleware, under `ainvoke` or `astream`,")
 
 
-class _Stopped(TurnlogError, ModelError):
+class _Stopped(WorkCancelled, ModelError):
     """A cancellation, as an error that LangChain does not retry."""
 
 
@@ -95,10 +95,8 @@ def _unless_stopped(state: Any) -> Iterator[None]:
         try:
             yield
             return
-        except TurnlogError as error:
-            if error.code != "CANCELLED":
-                raise
-            state[_STOPPED] = str(error)
+        except WorkCancelled as error:
+            state[_STOPPED] = error.message
     raise _Stopped("CANCELLED", state[_STOPPED])
 
 

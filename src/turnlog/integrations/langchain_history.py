@@ -7,7 +7,7 @@ has been compacted or redacted.
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from turnlog import AsyncConversation, AsyncTurn, Message, TranscriptTurn, TurnlogError
 from turnlog.integrations import exclude_cut_reply, last_turn, needs_extra
@@ -17,7 +17,7 @@ with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, message_to_dict
     from pydantic_core import to_jsonable_python
 
-FORMAT = "langchain"
+FORMAT: Final = "langchain"
 GIVEN = "turnlog_given"  # in the graph's state: the ids of the messages that the run began with
 
 State = Mapping[str, Any]

@@ -1,6 +1,6 @@
 """A `Session` for the OpenAI Agents SDK."""
 
-from typing import Any, cast
+from typing import Any, Final, cast
 
 from turnlog import AsyncConversation, Message, formats
 from turnlog.integrations import checked, needs_extra
@@ -15,7 +15,7 @@ with needs_extra("openai-agents"):
 
 Run = RunContextWrapper[Any] | None  # the runner passes it to a session whose four methods all take it
 
-_FORMAT = "openai-responses"
+_FORMAT: Final = "openai-responses"
 _CALLS = (
     "function_call",
     "custom_tool_call",

@@ -1,5 +1,7 @@
 """Pydantic AI's messages as stored bodies, and back."""
 
+from typing import Final
+
 from turnlog import Context, formats
 from turnlog.integrations import needs_extra
 from turnlog.values import Json
@@ -19,7 +21,7 @@ with needs_extra("pydantic-ai"):
     )
     from pydantic_ai.models import ModelRequestParameters
 
-FORMAT = "pydantic-ai"
+FORMAT: Final = "pydantic-ai"
 
 
 def streamed_part(event: AgentStreamEvent) -> Json | None:

@@ -2,6 +2,7 @@
 
 from turnlog import formats, values
 from turnlog.formats.base import Format, Rendering, Repair
+from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message, fresh_bodies, shared_bodies
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
@@ -28,7 +29,7 @@ class Context:
     def usage(self) -> ContextUsage:
         return self._state.usage()
 
-    def render(self, format: str | None = None) -> Json:
+    def render(self, format: FormatName | None = None) -> Json:
         """A request's history fields, valid for that provider, and the caller's own to change."""
         target = formats.get(format or self._format)
         # A context that is read once and evicted need not keep its bodies, and so need not copy them.
@@ -40,7 +41,7 @@ class Context:
         request[target.history_field] = request.get(target.history_field, []) + bodies
         return request
 
-    def repairs(self, format: str | None = None) -> list[Repair]:
+    def repairs(self, format: FormatName | None = None) -> list[Repair]:
         """Every way in which `render` differs from the stored messages."""
         return list(self._state.render(formats.get(format or self._format).name).repairs)
 

@@ -104,7 +104,7 @@ class Ledger:
         try:
             check_transition(header.kind, before, header.status)
         except TurnlogError as error:
-            return str(error)
+            return error.message
         return ""
 
     def _dangling(self, header: Header) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from turnlog import values
 from turnlog.errors import InvalidOptions
-from turnlog.log.events import Delta, Header, Outcome, Record, Status
+from turnlog.log.events import Delta, Outcome, Record, Status
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
@@ -24,7 +24,7 @@ class Event(Struct, frozen=True):
     status: Status
     id: str
     time: datetime
-    header: Header
+    header: Any  # its fields depend on `kind`, and docs/event-format.md lists them
     wire: bytes  # the body as it is stored
 
     @staticmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import astuple
 
-from turnlog.errors import TurnlogError
+from turnlog.errors import TurnlogError, message_of
 from turnlog.log.events import Span
 from turnlog.log.rows import Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
@@ -96,7 +96,8 @@ class PostgresBackend(Backend):
                 raise
             raise TurnlogError(
                 "STORAGE_FAILED",
-                f"a write to {head.id!r} may or may not be stored, so repeat it with the same key: {error}",
+                f"a write to {head.id!r} may or may not be stored, so repeat it with the same key: "
+                + message_of(error),
             ) from None
         if key:
             self._notifications.announce(head.id)
