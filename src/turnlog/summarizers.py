@@ -18,7 +18,7 @@ from turnlog.values import Json
 
 __all__ = ["anthropic", "gemini", "openai", "openai_responses"]
 
-# Anthropic demands an output cap. This is the largest; a model with a lower one names it as it refuses.
+# Anthropic demands an output cap. This is the largest. A model with a lower cap gives it in its error.
 _ANTHROPIC_CAP = 128_000
 _ANTHROPIC_LOWER_CAP = re.compile(r"max_tokens: \d+ > (\d+), which is the maximum allowed")
 
@@ -102,7 +102,7 @@ class _Summarizer:
     ) -> None:
         self._format = formats.get(format)
         self._send = send
-        self._adapt = adapt  # whether a refusal changed the request, so that it is worth one more try
+        self._adapt = adapt  # adjusts the request after an error, and says whether to try once more
 
     def __call__(self, request: SummaryRequest) -> Answer:
         send = partial(self._send, request)

@@ -76,9 +76,9 @@ def anchored(reported: int, added: int) -> int:
 
 
 def interpolated(estimate: int, first: tuple[int, int], last: tuple[int, int]) -> int:
-    """The size of a request whose messages have this estimate, from two that were reported with theirs.
+    """A request's size, interpolated between two pairs of a reported size and an estimate.
 
-    The line through the two takes in what no message shows, such as tools. Beyond them it is not trusted.
+    Reported sizes include what no message shows, such as tools. Outside the two, estimates count as they are.
     """
     (low, least), (high, most) = first, last
     within = max(least, min(estimate, most))

@@ -2,7 +2,7 @@
 
 A word is a run of letters, digits and marks, without case or accents. In scripts that are written without
 spaces there is no telling where words end, so a run of them is indexed by character and by pair, and a
-query's run matches wherever it stands.
+query's run matches anywhere in the text.
 """
 
 import json
@@ -52,7 +52,7 @@ _FOLDING = _Folding()
 
 def _fold(text: str) -> str:
     if not text.isascii():
-        # Normalising a run of marks takes the square of its length, unless a joiner breaks it up.
+        # Normalising a run of marks takes quadratic time, so a joiner is put in to break up long runs.
         text = unicodedata.normalize("NFKC", _LONG_RUN.sub("\\g<0>\u034f", text))
     return text.translate(_FOLDING)
 
@@ -93,7 +93,7 @@ def _unescape(escapes: re.Match[str]) -> str:
 
 
 class Query:
-    """Any text, as the words that a message must all hold. `terms` narrows the search; `matches` decides."""
+    """The words that a message must all hold. `terms` finds candidates, and `matches` checks them."""
 
     def __init__(self, text: str) -> None:
         words, runs = _split(text)

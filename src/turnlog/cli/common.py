@@ -25,7 +25,7 @@ def or_any(option: T | None) -> T | EllipsisType:
 
 
 def check_selection(ids: tuple[str, ...], owner: str | None, everything: bool) -> None:
-    """Before text is written out. A shell drops an empty list of ids, which must not come to mean all."""
+    """Require an explicit selection. An empty shell variable must not select the whole store."""
     if everything == (bool(ids) or owner is not None):
         raise click.UsageError("Give IDs or --owner, or else --everything by itself for the whole store.")
 

@@ -12,7 +12,7 @@ from turnlog.cli import common, terminal
 from turnlog.cli.layout import bold, dim, fit, pad, say, tint, width
 from turnlog.cli.terminal import counted, one_line
 from turnlog.cli.upkeep import require_sound, verified
-from turnlog.cli.wording import asked, label, notes, said
+from turnlog.cli.wording import label, notes, part_text, tool_call_text
 from turnlog.projections.outline import preview
 from turnlog.values import Json
 
@@ -84,7 +84,7 @@ def _side_by_side(chat: Conversation, total: int) -> None:
 
 def _lines(part: TranscriptPart) -> Iterator[tuple[str | None, _Line]]:
     """A part in short, each line with the id of its message."""
-    if text := asked(part) or said(part):
+    if text := tool_call_text(part) or part_text(part):
         yield part.message_id, (label(part), text, "")
     if part.result_id:
         yield part.result_id, ("", part.text, "dim")

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from turnlog import TranscriptPart, TranscriptTurn
 from turnlog.cli.terminal import one_line, safe
-from turnlog.cli.wording import asked, label, notes, said, turn_facts
+from turnlog.cli.wording import label, notes, part_text, tool_call_text, turn_facts
 
 _INLINE = re.compile(r"[\\`*\[\]<>&#|~$]|(?<![^\W_])_|_(?![^\W_])")
 _LEADING = re.compile(r"^(\d{0,9})([-+=.)])(?![^\s=-])")  # a list, a rule or an underlined heading
@@ -28,9 +28,9 @@ def _part(part: TranscriptPart) -> Iterator[str]:
     note = notes(part)
     yield f"**{label(part).capitalize()}**" + (f" ({_inline(note)})" if note else "")
     if part.kind == "tool":
-        yield from (_fenced(safe(text)) for text in (asked(part), said(part)) if text)
+        yield from (_fenced(safe(text)) for text in (tool_call_text(part), part_text(part)) if text)
     else:
-        yield from _prose(safe(said(part)))
+        yield from _prose(safe(part_text(part)))
 
 
 def _prose(text: str) -> Iterator[str]:

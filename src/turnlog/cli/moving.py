@@ -90,7 +90,7 @@ def _with_progress(blocks: Iterator[bytes], label: str, lines: int | None) -> It
 
 
 def _lines(store: Store, ids: tuple[str, ...], owner: str | None) -> int | None:
-    """How many an export will have, for the bar."""
+    """How many lines an export will have, for the progress bar."""
     try:
         listed = store.conversations(owner=common.or_any(owner)) if sys.stderr.isatty() else []
         return sum(info.position + 1 for info in listed if not ids or info.id in ids)

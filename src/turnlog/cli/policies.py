@@ -1,4 +1,4 @@
-"""Compaction policies as the command line spells them."""
+"""Compaction policies as they are written on the command line."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _ASKED = re.compile(r"at most (\d+) words\.\Z")
 class Policy(NamedTuple):
     name: str
     config: Compaction | None
-    stands_in: bool = False  # its summaries are filler of the stated size
+    uses_filler: bool = False  # its summaries are filler of the stated size
 
 
 def parse(spec: str, summary_words: int, summarize: Summarize | None) -> Policy:

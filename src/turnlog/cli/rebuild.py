@@ -70,12 +70,12 @@ def command(
     if contexts is not None or everything:
         common.check_selection(ids, owner, everything)
     summarize = None if summarizer is None else policies.load(summarizer, "name a function as MODULE:NAME")
-    tried = [policies.parse(spec, summary_words, summarize) for spec in dict.fromkeys(specs or ["none"])]
+    compared = [policies.parse(spec, summary_words, summarize) for spec in dict.fromkeys(specs or ["none"])]
     if into is not None:
-        _check_into(() if since else ids, tried)
+        _check_into(() if since else ids, compared)
     if contexts == "-" and as_json:
         raise InvalidOptions("--contexts - and --json both want standard output; give --contexts a file")
-    recorded, totals = Totals(), [Totals() for _ in tried]
+    recorded, totals = Totals(), [Totals() for _ in compared]
     skipped = 0
     with ExitStack() as stack:
         store = stack.enter_context(common.open_store(target, "read" if into is None else "change"))
@@ -87,7 +87,7 @@ def command(
                 chat = common.existing(store, id)
                 rebuilt = [
                     chat.rebuild(policy.config, into=into, each=partial(_write, lines, id, policy.name))
-                    for policy in tried
+                    for policy in compared
                 ]
             except TurnlogError as error:
                 if ids or error.code not in ("NOT_FOUND", "STORE_DAMAGED"):
@@ -98,7 +98,7 @@ def command(
                 recorded += rebuilt[0].recorded
                 totals = [total + one for total, one in zip(totals, rebuilt, strict=True)]
             advance(1)
-    results = {policy.name: total for policy, total in zip(tried, totals, strict=True)}
+    results = {policy.name: total for policy, total in zip(compared, totals, strict=True)}
     if as_json:
         found = [{"policy": name, **_plain(total)} for name, total in results.items()]
         terminal.print_json(
@@ -117,12 +117,12 @@ def _chosen(store: Store, ids: tuple[str, ...], owner: str | None, since: dateti
     return [info.id for info in found if not since or info.updated.astimezone().date() >= since.date()]
 
 
-def _check_into(ids: tuple[str, ...], tried: list[policies.Policy]) -> None:
-    if len(ids) != 1 or len(tried) != 1:
+def _check_into(ids: tuple[str, ...], compared: list[policies.Policy]) -> None:
+    if len(ids) != 1 or len(compared) != 1:
         raise InvalidOptions(
             "--into stores one result; name one conversation and one policy, with no --since"
         )
-    if tried[0].stands_in:
+    if compared[0].uses_filler:
         raise InvalidOptions(
             "--into would store filler in place of summaries; "
             "give --summarizer, or layered with --summary-words 0"

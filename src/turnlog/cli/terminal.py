@@ -1,4 +1,4 @@
-"""Output that stored text cannot hijack, and that shows no password."""
+"""Printing that escapes control characters in stored text, and hides passwords."""
 
 import re
 import sys
@@ -19,7 +19,7 @@ _TYPED_PASSWORD = re.compile(r"(://[^:/]*:)(.+)@|(password=)([^&]+)", re.IGNOREC
 
 
 def safe(text: object) -> str:
-    """Text that a terminal shows and does not obey: control characters are spelt out."""
+    """The text with its control characters escaped, so that a terminal does not act on them."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
@@ -41,8 +41,8 @@ def without_password(text: str, typed: Iterable[str] = ()) -> str:
 
 def _after(password: str, quote: str) -> str:
     """What follows the password, which a message may have escaped or cut short."""
-    spellings = password, repr(password)[1:-1]
-    shown = max(sum(takewhile(bool, map(eq, quote, spelt))) for spelt in spellings)
+    forms = password, repr(password)[1:-1]
+    shown = max(sum(takewhile(bool, map(eq, quote, form))) for form in forms)
     return quote[shown:]
 
 
@@ -63,7 +63,7 @@ def print_json(value: object) -> None:
 
 
 def escaped(json: bytes) -> bytes:
-    """The same JSON, with no character raw that a terminal obeys or that a reader takes for a line's end."""
+    """The same JSON, with terminal controls and Unicode line separators escaped."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.decode()).encode()
 
 

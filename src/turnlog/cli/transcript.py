@@ -10,7 +10,7 @@ from turnlog import TranscriptPart, TranscriptTurn
 from turnlog.cli import common, markdown, terminal
 from turnlog.cli.layout import bold, dim, say, tint, width
 from turnlog.cli.terminal import counted, one_line, safe
-from turnlog.cli.wording import asked, label, notes, said, turn_facts
+from turnlog.cli.wording import label, notes, part_text, tool_call_text, turn_facts
 
 _GUTTER = 12
 _SHORT = 6  # lines of a tool's result or of thinking, on a terminal
@@ -57,11 +57,11 @@ def _turn(turn: TranscriptTurn, room: int | None, *, short: bool) -> Iterator[st
 
 
 def _part(part: TranscriptPart, room: int | None, short: bool) -> list[str]:
-    lines = _wrapped(said(part), room)
+    lines = _wrapped(part_text(part), room)
     if part.kind in ("tool", "thinking"):
         if short and len(lines) > _SHORT + 1:
             lines[_SHORT:] = [f"… {counted(len(lines) - _SHORT, 'more line')}; --full shows them"]
-        lines = [*_wrapped(asked(part), room), *map(dim, lines)]
+        lines = [*_wrapped(tool_call_text(part), room), *map(dim, lines)]
     if note := notes(part):
         lines += [tint(line, part.status) for line in _wrapped(f"[{note}]", room)]
     return lines or [""]

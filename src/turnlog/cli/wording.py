@@ -8,12 +8,12 @@ def label(part: TranscriptPart) -> str:
     return part.kind if part.kind in ("tool", "thinking", "compaction") else part.role
 
 
-def asked(part: TranscriptPart) -> str:
+def tool_call_text(part: TranscriptPart) -> str:
     """A tool's name and arguments."""
     return f"{part.name or ''} {part.arguments or ''}".strip() if part.kind == "tool" else ""
 
 
-def said(part: TranscriptPart) -> str:
+def part_text(part: TranscriptPart) -> str:
     if part.kind in ("file", "other"):
         facts = part.name, part.media_type, part.url and part.url[:200]
         return f"[{' '.join(filter(None, facts)) or part.kind}] {part.text}".strip()

@@ -1,4 +1,4 @@
-"""When automatic attempts rest. The rule reads the last attempt's final event, so it survives a restart."""
+"""How long automatic compaction waits after a setback. The wait is in the log, so it survives a restart."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ def setback(
 
 
 def until_room(kept: Sequence[Message], tokens: int) -> int | None:
-    """How many more messages will push out the largest that was kept, if it is much of these `tokens`."""
+    """After how many more messages the largest kept one can be compacted, if it is a quarter of `tokens`."""
     sizes = [message.header.tokens for message in kept if message.header.results or not message.stamp]
     return sizes.index(max(sizes)) + 1 if sizes and 4 * max(sizes) >= tokens else None
 
@@ -30,7 +30,8 @@ def is_resting(last: CompactionHeader | None, trigger: Trigger, count: int, toke
     """Whether to make no automatic attempt, now that the next request has this many tokens."""
     if last is None or count >= last.retry_at:
         return False
-    # What cannot fit can still be kept from growing, as when large tool results fill the window.
+    # A context that did not fit is tried again early if it has grown by a quarter, or if a new turn has begun
+    # so that the last turn's request may now be compacted.
     outgrown = 4 * tokens >= 5 * last.tokens_after
-    released = (last.trigger, trigger) == ("before_call", "before_turn")  # the request that was held back
-    return last.fits or not (outgrown or released)
+    new_turn = (last.trigger, trigger) == ("before_call", "before_turn")
+    return last.fits or not (outgrown or new_turn)

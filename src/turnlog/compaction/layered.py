@@ -24,8 +24,8 @@ _PROMPT = (
     "and the newest messages. Keep what the user wants and has ruled out, what was decided, what tools did "
     "and found, what is still open, and exact names, ids, paths and figures. Use the conversation's language."
 )
-# A history that is refilled to the brim has to be compacted again at the very next call.
-_REFILL = Fraction(3, 5)
+# Dropping stops at this share of the limit. A history just under it would be compacted again at once.
+_DROP_TARGET = Fraction(3, 5)
 
 
 class LayeredCompactor:
@@ -68,7 +68,7 @@ class LayeredCompactor:
         # After a provider has refused the context, its size is the most that the real budget can be.
         overflowed = ctx.forced and ctx.trigger != "manual"
         limit = min(self._limit, ctx.usage.total) if overflowed else self._limit
-        return _Attempt(self, state, ctx, limit, refill=ceil(limit * _REFILL)).run()
+        return _Attempt(self, state, ctx, limit, drop_target=ceil(limit * _DROP_TARGET)).run()
 
     def run(
         self, messages: Iterable[object], *, format: str = "openai-chat", dropped: Iterable[object] = ()
@@ -82,12 +82,14 @@ class LayeredCompactor:
         """`run` for an async host. An async summariser runs on the caller's event loop."""
         from turnlog.compaction.async_bridge import on_a_thread
 
-        alone = Standalone(messages, dropped, format, self.estimator)
-        return await on_a_thread(lambda portal: self._run(alone, portal), alone.cancelled)
+        standalone = Standalone(messages, dropped, format, self.estimator)
+        return await on_a_thread(lambda portal: self._run(standalone, portal), standalone.cancelled)
 
-    def _run(self, alone: Standalone, portal: "BlockingPortal | None" = None) -> Compacted:
-        alone.portal = portal
-        return alone.finish(_Attempt(self, alone, alone, self._limit, refill=self._limit).run())
+    def _run(self, standalone: Standalone, portal: "BlockingPortal | None" = None) -> Compacted:
+        standalone.portal = portal
+        return standalone.finish(
+            _Attempt(self, standalone, standalone, self._limit, drop_target=self._limit).run()
+        )
 
 
 class _Attempt:
@@ -99,15 +101,15 @@ class _Attempt:
         state: CompactionState,
         ctx: CompactionContext,
         limit: int,
-        refill: int,
+        drop_target: int,
     ) -> None:
         self.options = compactor.options
         self.budget = int(compactor._budget)
         self.ctx = ctx
         self.limit = limit
-        self.refill = refill
+        self.drop_target = drop_target
         self.given = state.messages
-        self.owed = state.dropped if self.options.summarize else []
+        self.unsummarised = state.dropped if self.options.summarize else []
         self.result = Compacted(
             self.given,
             strategy="none",
@@ -115,49 +117,49 @@ class _Attempt:
             tokens_after=ctx.usage.total,
             options=self.options.numbers(),
             fits=ctx.usage.total < limit,
-            dropped=self.owed,
+            dropped=self.unsummarised,
         )
 
     def run(self) -> Compacted:
         result, forced = self.result, self.ctx.forced
         if result.fits and not forced:
             return result
-        if self._is_mid_thought() and self._summarised(len(self.given)):
+        if self._has_open_signed_thinking() and self._try_summary(len(self.given)):
             return result
         self._shorten()
         if result.fits and not forced:
             return result
         recent = len(self.given) - self.options.preserve_recent
         units = [unit for unit in exchanges(self.given) if unit.stop <= recent]
-        edge = units[-1].stop if units else 0
-        if not any(map(is_conversation, self.given[:edge])):
+        cut_at = units[-1].stop if units else 0
+        if not any(map(is_conversation, self.given[:cut_at])):
             return result
-        if self._summarised(edge):
+        if self._try_summary(cut_at):
             return result
         if not result.fits or (forced and self.ctx.trigger != "manual"):
-            self._drop_oldest([unit.start for unit in units] + [edge])
+            self._drop_oldest([unit.start for unit in units] + [cut_at])
         return result
 
-    def _is_mid_thought(self) -> bool:
+    def _has_open_signed_thinking(self) -> bool:
         """Whether the open tool loop holds signed thinking.
 
-        Any change before it voids that thinking, and Anthropic wants a round back with its thinking or not
-        at all. So no round is kept, where a summary can take its place.
+        Any earlier change invalidates that thinking, and Anthropic refuses a tool round that has lost its
+        thinking. So the whole loop is summarised, if there is a summariser.
         """
         if self.ctx.trigger != "before_call" or not self.given or not self.given[-1].header.results:
             return False
         turn = self.given[-1].header.turn
         return any(m.header.flags & Flag.BOUND and m.header.turn == turn for m in self.given)
 
-    def _summarised(self, edge: int) -> bool:
-        """Try to replace all before `edge` with a summary. A summariser that failed is not asked again."""
+    def _try_summary(self, cut_at: int) -> bool:
+        """Try to replace all before `cut_at` with a summary. A summariser that failed is not asked again."""
         if self.options.summarize is None or self.result.error:
             return False
         try:
-            self._summarise(self.options.summarize, edge)
+            self._summarise(self.options.summarize, cut_at)
         except SummaryFailed as failure:
             if self.result.tokens_before < self.limit:
-                raise  # a manual run on a history that fits: there is no reason to give anything up
+                raise  # This is a manual run on a history that fits, so nothing needs to be dropped.
             self.result.error = Failure(failure.code, str(failure))
         return self.result.error is None
 
@@ -172,7 +174,7 @@ class _Attempt:
         if _differ(cut, tight):
             self._apply("micro_compact", tight + recent)
 
-    def _summarise(self, summarize: Summarize, edge: int) -> None:
+    def _summarise(self, summarize: Summarize, cut_at: int) -> None:
         writer = SummaryWriter(
             summarize,
             self.ctx,
@@ -183,25 +185,27 @@ class _Attempt:
             result_chars=self.options.max_tool_result_chars,
         )
         try:
-            written = writer.write([*self.owed, *self.given[:edge]])
+            written = writer.write([*self.unsummarised, *self.given[:cut_at]])
         finally:
             self.result.model_calls, self.result.usage = writer.model_calls, writer.usage
-        self._apply("auto_compact", [*written, *self.result.messages[edge:]])
+        self._apply("auto_compact", [*written, *self.result.messages[cut_at:]])
         self.result.summary = written[-1].text.removeprefix(HEADING)
         self.result.dropped = ()
 
     def _drop_oldest(self, starts: list[int]) -> None:
-        """Keep summaries, and all from the first of `starts` that leaves room. The last is the window's."""
+        """Drop up to the first of `starts` that makes room, or else the last, but keep summaries."""
         messages = self.result.messages
         summaries = [index for index in range(starts[-1]) if is_summary(messages[index])]
 
         def kept(start: int) -> list[Message]:
             return [*(messages[index] for index in summaries if index < start), *messages[start:]]
 
-        first = bisect_left(starts[:-1], True, key=lambda start: self.ctx.estimate(kept(start)) < self.refill)
+        first = bisect_left(
+            starts[:-1], True, key=lambda start: self.ctx.estimate(kept(start)) < self.drop_target
+        )
         if lost := list(filter(is_conversation, self.given[: starts[first]])):
             self._apply("drop_oldest", kept(starts[first]))
-            self.result.dropped = [*self.owed, *lost] if self.options.summarize else ()
+            self.result.dropped = [*self.unsummarised, *lost] if self.options.summarize else ()
 
     def _apply(self, strategy: str, messages: list[Message]) -> None:
         self.result.strategy = strategy

@@ -1,4 +1,4 @@
-"""A compactor that replaces the conversation with a summary and the user's last words."""
+"""A compactor that replaces the conversation with a summary and the user's latest messages."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -73,23 +73,25 @@ class PromptCompactor:
         def too_large(texts: Sequence[str]) -> bool:
             return ctx.estimate([_listing(texts)]) > ceiling
 
-        said = [old for old in messages if old.role == "user" and is_conversation(old) and _said(old).strip()]
-        if not said:  # as in a long tool loop: the last appendix still holds the user's last words
+        from_user = [
+            old for old in messages if old.role == "user" and is_conversation(old) and _user_text(old).strip()
+        ]
+        if not from_user:  # as in a long tool loop: the last appendix still holds the user's latest messages
             return [old for old in messages if is_appendix(old) and ctx.estimate([old]) <= ceiling][-1:]
-        said = said[-_APPENDIX_TEXTS:]
-        texts = list(map(_said, said))
+        from_user = from_user[-_APPENDIX_TEXTS:]
+        texts = list(map(_user_text, from_user))
         while len(texts) > 1 and too_large(texts):
-            del texts[0], said[0]
+            del texts[0], from_user[0]
         if too_large(texts):
             [text] = texts
             keep = bisect_left(range(len(text)), True, key=lambda size: too_large([text[:size] + _CUT])) - 1
             if keep < 1:
                 return []
             texts = [text[:keep] + _CUT]
-        return [_listing(texts).derived_from(*said, stamp=Stamp(ctx.id, "appendix"))]
+        return [_listing(texts).derived_from(*from_user, stamp=Stamp(ctx.id, "appendix"))]
 
 
-def _said(message: Message) -> str:
+def _user_text(message: Message) -> str:
     """The user's own text, without the tool results that may share its message."""
     return "\n".join(part.text for part in message.parts if part.kind == "text")
 

@@ -77,7 +77,7 @@ def _placeholder(message: Message, file: Part) -> Entry:
 
 
 def _clipped(message: Message, text: str, room: int, chars: int | None = None) -> tuple[Segment, ...]:
-    """The text, or where it is too long its two ends, as that is where a request or a verdict stands."""
+    """The text, or only its start and end if it is too long. Requests and conclusions tend to be there."""
     keep = min(len(text) * room // max(estimate_text(text), room), chars or len(text))
     if keep == len(text):
         return (Quote(message, text),)

@@ -1,4 +1,4 @@
-"""A compactor's result, made safe to store: nothing in it that the log could not read back or trace."""
+"""Checks a compactor's result, so that all that is stored can be read back and traced to its sources."""
 
 from collections.abc import Sequence
 
@@ -32,19 +32,19 @@ def accepted(returned: object, plan: Plan, format: str) -> Compacted:
         raise invalid("something under `dropped` that it was not given; list messages of `state`")
     stored = {id(message) for message in (*plan.context, *(plan.read_dropped or ()))}
     result.messages = []
-    for message in _adopted(validate(returned.messages), plan.offered, known, format):
-        # A repaired placeholder keeps its position, where the log holds the unrepaired one.
+    for message in _matched_to_offered(validate(returned.messages), plan.offered, known, format):
+        # A repaired placeholder still has the position of the unrepaired one, so it must be stored anew.
         is_repaired = message.position and id(message) not in stored
-        result.messages += _spelled_out(message, known, format) if is_repaired else [message]
+        result.messages += _placeholder_as_new(message, known, format) if is_repaired else [message]
     result.dropped = dropped
     result.tokens_before, result.tokens_after = plan.usage.total, plan.estimate(result.messages)
     return result
 
 
-def _adopted(
+def _matched_to_offered(
     messages: list[Message], offered: Sequence[Message], known: set[int], format: str
 ) -> list[Message]:
-    """What was given stays a reference, even if it comes back as a dict. Anything else is new."""
+    """Match returned messages to the offered ones, even as dicts, so that only new ones are stored."""
     unused = {id(message) for message in offered}
     returned = {id(message) for message in messages}
     alike: dict[tuple[bytes, str], list[Message]] = {}
@@ -52,7 +52,7 @@ def _adopted(
         if id(message) not in returned:
             alike.setdefault((message.wire, message.format), []).append(message)
     adopted: list[Message] = []
-    for message in reversed(messages):  # of two that read the same, a compactor keeps the later
+    for message in reversed(messages):  # Of two equal messages, the later is taken as the kept one.
         is_bare = not (message.stamp or message.wire_metadata or message.sources)
         if id(message) in unused:
             unused.remove(id(message))
@@ -64,8 +64,8 @@ def _adopted(
     return adopted[::-1]
 
 
-def _spelled_out(placeholder: Message, known: set[int], format: str) -> list[Message]:
-    """An erased result has no name left, and openai-chat is a format that asks for none."""
+def _placeholder_as_new(placeholder: Message, known: set[int], format: str) -> list[Message]:
+    """A placeholder as a new message. An erased result has no name, and openai-chat needs none."""
     if not placeholder.header.results:
         return _new(placeholder, known, format)
     return formats.compose(placeholder.role, placeholder.parts, "openai-chat")

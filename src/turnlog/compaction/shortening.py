@@ -13,7 +13,7 @@ def truncated(message: Message, chars: int, attempt: str) -> Message:
     """The message with each result cut to its first `chars` characters and a mark."""
 
     def cut(text: str) -> str:
-        # The mark counts beside the stamp, which is lost where a host keeps its history as dicts.
+        # A host that keeps its history as dicts loses the stamp, so the mark in the text is checked too.
         if _MARK.fullmatch(text, chars):
             return text
         shorter = f"{text[:chars]}\n\n[Truncated: {len(text)} chars total, showing first {chars}]"

@@ -44,10 +44,10 @@ class Standalone(CompactionContext):
 
     def finish(self, result: Compacted) -> Compacted:
         """The result as the host's whole history."""
-        messages = [old if id(old) in self._given else self._adopted(old) for old in result.messages]
+        messages = [old if id(old) in self._given else self._for_host(old) for old in result.messages]
         return replace(result, messages=[*self._system, *messages])
 
-    def _adopted(self, new: Message) -> Message:
+    def _for_host(self, new: Message) -> Message:
         if new.format != self._format and not new.header.results:
             [new] = convert(new, self._format)
         return new.derived_from()  # naming its sources would keep all that it replaced in memory

@@ -75,7 +75,7 @@ class _Pieces:
 def ask(
     summarize: Summarize, request: SummaryRequest, ctx: CompactionContext, on_text: Callable[[int], None]
 ) -> Summary:
-    """Make the call. `on_text` hears how many characters have come so far."""
+    """Make the call. `on_text` is told how many characters have come so far."""
 
     def send() -> Summary:
         try:

@@ -26,10 +26,10 @@ def is_conversation(message: Message) -> bool:
     """False for what a compactor wrote. A tool exchange that one shortened is still conversation."""
     if message.header.calls or message.header.results:
         return True
-    return message.stamp is None and not _is_sealed(message)
+    return message.stamp is None and not _is_encrypted_summary(message)
 
 
-def _is_sealed(message: Message) -> bool:
+def _is_encrypted_summary(message: Message) -> bool:
     """Whether it is a provider's encrypted summary, which no summariser can read or stand in for."""
     return bool(message.header.flags & Flag.COMPACTION) and not any(part.text for part in message.parts)
 
@@ -67,26 +67,29 @@ class SummaryWriter:
         self._progress = 0.0
 
     def write(self, messages: Sequence[Message]) -> list[Message]:
-        """What stands for these messages. It ends with one stamped summary, which takes in earlier ones."""
-        sealed = [message for message in messages if is_summary(message) and message.stamp is None]
+        """What replaces these messages: any encrypted summaries, then one that includes earlier summaries."""
+        encrypted = [message for message in messages if is_summary(message) and message.stamp is None]
         earlier = [message for message in messages if is_summary(message) and message.stamp is not None]
-        fresh = [message for message in messages if is_conversation(message)]
+        conversation = [message for message in messages if is_conversation(message)]
         so_far = [Entry("summary", (Quote(old, old.text.removeprefix(HEADING)),)) for old in earlier]
-        # Each summary of a summary loses detail, so the earlier text stands for as long as there is room.
+        # Each summary of a summary loses detail, so the earlier text is kept as it is while it fits.
         carried = "\n\n".join(entry.text for entry in so_far)
         if 2 * count_words(carried) <= self._words:
             so_far = []
         else:
             carried = ""
-        spent = count_words(carried)
-        target = self._words - spent
-        text = self._fold(fresh, so_far, target)
-        text = self._bounded(text, target, most=(13 * self._words + 9) // 10 - spent)
+        carried_words = count_words(carried)
+        target = self._words - carried_words
+        text = self._fold(conversation, so_far, target)
+        text = self._bounded(text, target, most=(13 * self._words + 9) // 10 - carried_words)
         if not (carried or text):
             raise SummaryFailed("COMPACTION_EMPTY_SUMMARY", "the messages hold no text to summarise")
         self._ctx.emit(progress=1.0)
         summary = Message.user(HEADING + "\n\n".join(filter(None, (carried, text))))
-        return [*sealed, summary.derived_from(*earlier, *fresh, stamp=Stamp(self._ctx.id, "summary"))]
+        return [
+            *encrypted,
+            summary.derived_from(*earlier, *conversation, stamp=Stamp(self._ctx.id, "summary")),
+        ]
 
     def _fold(self, messages: Sequence[Message], so_far: list[Entry], target: int) -> str:
         """Summarise as much as the summariser takes at once, each time on top of the summary so far."""
@@ -112,7 +115,7 @@ class SummaryWriter:
                 else:
                     raise
             else:
-                # With one chunk paid for, the next is worth a second try.
+                # A failure would now waste the chunks that are done, so the next chunk may be retried once.
                 so_far, done, may_retry = [Entry("summary", (text,))], end, True
         return "\n\n".join(entry.text for entry in so_far)
 

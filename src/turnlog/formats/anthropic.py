@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlog.formats import anthropic_rules as rules
 from turnlog.formats import blocks
-from turnlog.formats.base import Note, Rendering, Scene
+from turnlog.formats.base import Note, Rendering, RenderScope
 from turnlog.formats.blocks import field, invalid, objects, optional
 from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.replies.anthropic import AnthropicAssembler, read_reply
@@ -20,7 +20,7 @@ _ROLE_RULE = "user, assistant or system (for another provider's message, pass it
 class Anthropic(ProviderFormat):
     name = "anthropic"
     history_field = "messages"
-    spreads_steps = True
+    multi_message_replies = True
     splits_results = False
     needs_unique_ids = True
     signs_prefix = True
@@ -55,7 +55,7 @@ class Anthropic(ProviderFormat):
 
     def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
         plain = len(parts) == 1 and parts[0].kind == "text"
-        calls_last = sorted(parts, key=lambda part: part.kind == "tool_call")  # text after one is refused
+        calls_last = sorted(parts, key=lambda part: part.kind == "tool_call")  # no text may follow a call
         content = parts[0].text if plain else [_write_block(part) for part in calls_last]
         return [{"role": "user" if role == "tool" else role, "content": content}]
 
@@ -86,18 +86,18 @@ class Anthropic(ProviderFormat):
         return {**body, "content": content}
 
     def with_ids(self, body: Json, ids: Sequence[str]) -> Json:
-        fresh, keys = iter(ids), {"tool_use": "id", "tool_result": "tool_use_id"}
-        content = [b | {keys[b["type"]]: next(fresh)} if b["type"] in keys else b for b in body["content"]]
+        new_ids, keys = iter(ids), {"tool_use": "id", "tool_result": "tool_use_id"}
+        content = [b | {keys[b["type"]]: next(new_ids)} if b["type"] in keys else b for b in body["content"]]
         return {**body, "content": content}
 
     def mend(self, body: Json, note: Note) -> Json | None:
         return rules.mend(body, note)
 
-    def is_apart(self, message: Message) -> bool:
+    def goes_in_system_field(self, message: Message) -> bool:
         return all(part.kind == "text" for part in message.parts)
 
-    def arrange(self, exchange: list[Message], scene: Scene) -> list[Message]:
-        return rules.arrange(exchange, scene)
+    def arrange(self, exchange: list[Message], scope: RenderScope) -> list[Message]:
+        return rules.arrange(exchange, scope)
 
     def request(self, rendering: Rendering, fields: Json) -> Json:
         request = dict(fields)

@@ -1,11 +1,11 @@
-"""What the Messages API refuses, within a message and between messages, and how each is put right."""
+"""What the Messages API refuses, within a message and between messages, and how each is repaired."""
 
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
 from turnlog.formats import server_tools
-from turnlog.formats.base import Note, Scene, origins
+from turnlog.formats.base import Note, RenderScope, origins
 from turnlog.formats.blocks import NO_OUTPUT, call_part, is_legal_id
 from turnlog.formats.edits import select
 from turnlog.formats.registry import derive
@@ -27,16 +27,16 @@ def as_blocks(content: Any) -> list[Json]:
 
 
 def is_irregular(content: list[Json], parts: Sequence[Part]) -> bool:
-    """Whether `mend` or `arrange` may have work to do. It may say yes without cause, but never no."""
-    said = served = False
+    """Whether `mend` or `arrange` may have work to do. A needless True is harmless; a wrong False is not."""
+    past_results = has_server_tool = False
     for block, part in zip(content, parts, strict=True):
         if part.kind == "tool_result":
             plain = type(block.get("content")) is str and part.text.strip()
-            if said or not (plain or _mended_result(block) is block):
+            if past_results or not (plain or _repaired_result(block) is block):
                 return True
             continue
-        said = True
-        served = served or part.kind == "other" or "caller" in block
+        past_results = True
+        has_server_tool = has_server_tool or part.kind == "other" or "caller" in block
         if (
             (part.kind == "text" and not part.text.strip())
             or (part.kind == "thinking" and _is_unsigned(block))
@@ -46,7 +46,7 @@ def is_irregular(content: list[Json], parts: Sequence[Part]) -> bool:
             )
         ):
             return True
-    return not content or (served and server_tools.leans_on_others(content))
+    return not content or (has_server_tool and server_tools.needs_other_messages(content))
 
 
 def _is_unsigned(block: Json) -> bool:
@@ -57,7 +57,7 @@ def _is_blank(block: Json) -> bool:
     return block["type"] == "text" and not block["text"].strip()
 
 
-def _mended_result(block: Json) -> Json:
+def _repaired_result(block: Json) -> Json:
     if "content" not in block and not block.get("is_error"):
         return block
     inner = as_blocks(block.get("content") or [])
@@ -68,12 +68,12 @@ def _mended_result(block: Json) -> Json:
 def mend(body: Json, note: Note) -> Json | None:
     content = as_blocks(body["content"])
     # The API itself puts a block of white space among others, as between cited passages, and takes it back.
-    spaced = body["role"] == "assistant" and any(
+    keeps_spaces = body["role"] == "assistant" and any(
         not _is_blank(b) and b["type"] not in THINKING for b in content
     )
     kept: list[Json] = []
     for block in content:
-        if _is_blank(block) and not (spaced and block["text"]):
+        if _is_blank(block) and not (keeps_spaces and block["text"]):
             note("blank", "a blank text block is left out")
         elif _is_unsigned(block):
             note("unsigned_thinking", "thinking without a signature is left out")
@@ -81,7 +81,7 @@ def mend(body: Json, note: Note) -> Json | None:
             call = call_part(block["id"], block["name"], block.get("input"))
             note("cut_arguments", f"the input of {call.key} is not an object; {call.arguments} is sent")
             kept.append({**block, "input": call.arguments})
-        elif block["type"] == "tool_result" and (result := _mended_result(block)) is not block:
+        elif block["type"] == "tool_result" and (result := _repaired_result(block)) is not block:
             note("blank", f"the result of {block['tool_use_id']} has blank text, which is refused")
             kept.append(result)
         else:
@@ -91,25 +91,25 @@ def mend(body: Json, note: Note) -> Json | None:
     ordered = sorted(kept, key=lambda block: block["type"] != "tool_result")
     if ordered != kept:
         note("moved_result", "its results are moved before its other blocks")
-    mended = body if ordered == content else {**body, "content": ordered}
+    repaired = body if ordered == content else {**body, "content": ordered}
     if body["role"] == "assistant" and not RESPONSE_FIELDS.isdisjoint(body):
         note("response_fields", "it is a whole response; only its role and content are sent")
-        mended = {"role": "assistant", "content": mended["content"]}
-    return mended if kept else None
+        repaired = {"role": "assistant", "content": repaired["content"]}
+    return repaired if kept else None
 
 
-def arrange(exchange: list[Message], scene: Scene) -> list[Message]:
+def arrange(exchange: list[Message], scope: RenderScope) -> list[Message]:
     arranged: list[Message] = []
     for index, message in enumerate(exchange):
         rest = exchange[index + 1 :] if message.header.flags else []
         if message.role == "system":
-            before = arranged or scene.before
+            before = arranged or scope.before
             inline = (
-                before and before[-1].role != "assistant" and _may_be_inline([message, *rest], scene.after)
+                before and before[-1].role != "assistant" and _may_be_inline([message, *rest], scope.after)
             )
-            arranged += [message] if inline else system_as_user(message, scene)
+            arranged += [message] if inline else system_as_user(message, scope)
         elif message.role == "assistant" and message.header.flags:
-            arranged += _finished(message, arranged, rest, scene)
+            arranged += _without_unfinished(message, arranged, rest, scope)
         else:
             arranged.append(message)
     return _joined_results(arranged)
@@ -125,23 +125,25 @@ def _may_be_inline(run: list[Message], after: Message | None) -> bool:
     return after.role == "assistant" and any(part.kind in kinds and part.text.strip() for part in after.parts)
 
 
-def _finished(message: Message, earlier: list[Message], rest: list[Message], scene: Scene) -> list[Message]:
+def _without_unfinished(
+    message: Message, earlier: list[Message], rest: list[Message], scope: RenderScope
+) -> list[Message]:
     """The message without half of a server tool's exchange, and without thinking that nothing follows."""
     if message.header.flags & Flag.IRREGULAR:
-        if (whole := server_tools.whole(message, earlier, rest, scene)) is None:
+        if (whole := server_tools.whole(message, earlier, rest, scope)) is None:
             return []
         message = whole
     kept = list(range(len(message.parts)))
     step = takewhile(lambda later: later.role == "assistant", rest)
     if all(part.kind == "thinking" for later in step for part in later.parts):
         while kept and message.parts[kept[-1]].kind == "thinking":
-            scene.note(message, "lone_reasoning", "nothing follows its thinking, so the thinking is left out")
+            scope.note(message, "lone_reasoning", "nothing follows its thinking, so the thinking is left out")
             kept.pop()
     return [select(message, kept)] if kept else []
 
 
 def _joined_results(exchange: list[Message]) -> list[Message]:
-    """Join the results that turnlog wrote one by one: apart, they teach the model not to call in parallel."""
+    """Join the results that turnlog stored one by one. Separate ones discourage parallel calls."""
     runs: list[list[Message]] = []
     for message in exchange:
         if message.header.results and runs and runs[-1][-1].header.results:
@@ -168,7 +170,7 @@ def keeps_prefix(earlier: Json, later: Json) -> bool:
 
 
 def _signed(content: Any) -> Any:
-    """Messages, blocks or tools without their cache marks, and with text in one spelling."""
+    """Messages, blocks or tools without their cache marks, and with all text as blocks."""
     if not isinstance(content, str | list):
         return content
     return [

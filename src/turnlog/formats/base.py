@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from turnlog import tokens, values
 from turnlog.formats.blocks import invalid
-from turnlog.formats.shapes import Vouched
+from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Failure, MessageHeader, Role, Usage
 from turnlog.log.messages import Flag, Message, Part
 from turnlog.values import Json
 
-Note = Callable[[str, str], None]  # lists a repair of the message in hand: its kind and its detail
+Note = Callable[[str, str], None]  # records a repair of the current message, given its kind and detail
 
 
 class Reply(Struct, frozen=True):
@@ -46,15 +46,15 @@ class Rendering(Struct, frozen=True):
     repairs: list[Repair]
 
 
-class Scene(Struct):
-    """Where an exchange stands, for the rules of a format that look beyond one message."""
+class RenderScope(Struct):
+    """What surrounds the exchange that is being rendered, for rules that look beyond one message."""
 
-    before: Sequence[Message]  # what has been rendered
+    before: Sequence[Message]  # the items rendered so far
     history: Sequence[Message]  # as it is stored
-    end: int  # of the exchange, in the history
+    end: int  # the index in `history` just after the exchange
     prefix_changed_at: int
     repairs: list[Repair]
-    provisional: bool = False  # set by a rule whose verdict a message yet to come may overturn
+    provisional: bool = False  # set by a rule whose outcome a later message may change
 
     @property
     def after(self) -> Message | None:
@@ -65,7 +65,7 @@ class Scene(Struct):
 
 
 def origins(message: Message) -> tuple[Message, ...]:
-    """What a message stands for: itself, unless it was only just made from others."""
+    """The sources of a message that is derived and not yet stored, or else the message itself."""
     return (message,) if message.header.seq or not message.sources else message.sources
 
 
@@ -82,20 +82,20 @@ class Assembler(ABC):
 
 
 class Format(ABC):
-    """One provider's spelling of messages. No method changes a body that it is given."""
+    """How one provider writes messages, requests and replies. No method changes a body that it is given."""
 
     name: ClassVar[str]
     history_field: ClassVar[str]
     system_fields: ClassVar[tuple[str, ...]] = ("system",)  # the request fields that hold a system prompt
 
-    spreads_steps: ClassVar[bool] = False  # neighbouring assistant messages are one model step
+    multi_message_replies: ClassVar[bool] = False  # neighbouring assistant messages are one model step
     splits_results: ClassVar[bool] = True  # a step's results may come in several messages
     needs_unique_ids: ClassVar[bool] = False  # a call id may not be used twice in one request
     signs_prefix: ClassVar[bool] = False  # thinking is valid only while `keeps_prefix` holds
-    needs_user_last: ClassVar[bool] = False  # a request may not end with what the model said
+    needs_user_last: ClassVar[bool] = False  # a request may not end with an assistant message
     files_in_results: ClassVar[bool] = False
     max_id_length: ClassVar[int | None] = 64  # `None`: calls pair by name, and any id will do
-    private_fields: ClassVar[tuple[str, ...]] = ()  # of a body or its blocks: lost in translation
+    private_fields: ClassVar[tuple[str, ...]] = ()  # fields of a body or a block that no other format has
 
     # Messages
 
@@ -104,7 +104,7 @@ class Format(ABC):
         wire, body = values.freeze(value)
         if type(body) is not dict:
             raise invalid("a message", body, "an object with a role and content")
-        if checked and type(value) is not Vouched:
+        if checked and type(value) is not Unchecked:
             self.check(body)
         role, parts, flags = self.read(body)
         calls: tuple[str, ...] = ()
@@ -134,7 +134,7 @@ class Format(ABC):
 
     @abstractmethod
     def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
-        """The bodies that say these parts: text, calls, results, and the files that it `takes`."""
+        """The bodies that hold these parts: text, calls, results, and the files that it `takes`."""
 
     @abstractmethod
     def takes(self, file: Part) -> bool:
@@ -163,14 +163,14 @@ class Format(ABC):
     # Rendering
 
     def mend(self, body: Json, note: Note) -> Json | None:
-        """An `IRREGULAR` body as its own provider takes it: the same object if it will do, or `None`."""
+        """Repair an `IRREGULAR` body. Return the same object if it is fine, or `None` to leave it out."""
         return body
 
-    def is_apart(self, message: Message) -> bool:
+    def goes_in_system_field(self, message: Message) -> bool:
         """Whether this system message, when it leads the history, belongs in the system field."""
         return False
 
-    def arrange(self, exchange: list[Message], scene: Scene) -> list[Message]:
+    def arrange(self, exchange: list[Message], scope: RenderScope) -> list[Message]:
         """Apply the rules that span messages to a paired exchange, which is already in this format."""
         return exchange
 
@@ -196,7 +196,7 @@ class Format(ABC):
     def assembler(self) -> Assembler: ...
 
     def is_partial(self, request: Json) -> bool:
-        """Whether the request leans on history that the provider holds."""
+        """Whether the request depends on history that the provider holds."""
         return False
 
     def keeps_prefix(self, earlier: Json, later: Json) -> bool:

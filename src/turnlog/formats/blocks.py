@@ -75,8 +75,8 @@ def is_cut(arguments: object) -> bool:
     return call_part(None, "", arguments).error
 
 
-def mended_arguments(call: Part, written: object) -> str | None:
-    """What to send where arguments must be the text of an object, and `written` is not. `""` is taken."""
+def repaired_arguments(call: Part, written: object) -> str | None:
+    """The text to send instead of `written`, or `None` if that is a JSON object's text or is empty."""
     return "{}" if call.error else None if written in (call.text, "") else call.text
 
 
@@ -121,7 +121,7 @@ def openai_image(block: Json) -> Part:
 
 
 def openai_file(file: Json) -> Part:
-    """Both OpenAI formats spell a file alike. Its data may be bare base64, which is then a PDF."""
+    """Both OpenAI formats write a file alike. Its data may be bare base64, which is then a PDF."""
     name, data = optional(file, "filename"), optional(file, "file_data")
     if data and not data.startswith("data:"):
         return Part("file", name=name, media_type=PDF, data=data)
@@ -148,7 +148,7 @@ def is_public(file: Part) -> bool:
 
 
 def base64_of(file: Part) -> str:
-    """Gemini also spells base64 the URL-safe way, and unpadded."""
+    """Standard base64. Gemini's may be URL-safe and unpadded."""
     data = (file.data or "").translate(_STANDARD_BASE64).rstrip("=")
     return data + "=" * (-len(data) % 4)
 
@@ -181,7 +181,7 @@ def map_text(content: Any, change: Callable[[str], str]) -> Any:
 
 
 def prompt_text(system: object) -> str:
-    """The text of `system=`, in whichever format's spelling it was given."""
+    """The text of `system=`, in whichever format it was given."""
     if isinstance(system, dict):
         system = system.get("parts", system.get("text"))
     if isinstance(system, list):

@@ -20,18 +20,18 @@ def compose(role: Role, parts: Sequence[Part], format: str) -> list[Message]:
 def tool_result(call: Part, output: object, *, error: bool = False, format: str) -> Message:
     """The answer to a call. `output` is text, any JSON value, or a list of the format's content blocks."""
     output = values.whole(output) if type(output) is str else values.freeze(output, "the tool's output")[1]
-    spelling = get(format)
-    spelling.check_output(output)
-    return spelling.parse(spelling.result(call, output, error), checked=False)
+    target = get(format)
+    target.check_output(output)
+    return target.parse(target.result(call, output, error), checked=False)
 
 
 def placeholder(header: MessageHeader) -> Message:
-    """What stands for an erased message. It opens and answers the same calls, so the rest still pair."""
+    """The stand-in for an erased message. It has the same calls and results, so the rest still pair."""
     parts = [Part("tool_result", REDACTED, key) for key in header.results]
     if header.role != "tool" or not parts:
         parts.append(Part("text", REDACTED))
     parts += [Part("tool_call", "{}", key) for key in header.calls]
-    # The body is only for show: a renderer writes the parts afresh, as it does for another format's message.
+    # This body is only displayed. A renderer writes a new one from the parts, as in a translation.
     shown = [replace(part, name="redacted") if part.id else part for part in parts]
     body = get(header.format).write(header.role, shown)[-1]
     header = replace(header, flags=Flag.IRREGULAR | Flag.ERASED, tokens=tokens.estimate_parts(parts))
@@ -60,7 +60,7 @@ def select(message: Message, indices: Sequence[int]) -> Message:
 
 
 def without_part(message: Message, index: int) -> Message | None:
-    """The message less one part. A result that holds files loses only those, and still answers its call."""
+    """The message without one part. A result with files loses only those, and still answers its call."""
     parts = message.parts
     if not 0 <= index < len(parts):
         raise InvalidOptions(f"part {index} is out of range; the message has {len(parts)}, counted from 0")

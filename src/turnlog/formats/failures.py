@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from turnlog.log.events import Failure
 
-# What OpenAI, Anthropic, Gemini and the servers that imitate them say. A rate limit also speaks of tokens,
-# so no phrase here is as short as that.
+# Phrases from the errors of OpenAI, Anthropic, Gemini and compatible servers. Each is long enough not to
+# match a rate limit's error, which also mentions tokens.
 _OVERFLOW = (
     "context_length_exceeded",
     "maximum context length",

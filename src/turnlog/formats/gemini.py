@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from turnlog.formats import blocks, gemini_parts
-from turnlog.formats.base import Note, Rendering, Scene
+from turnlog.formats.base import Note, Rendering, RenderScope
 from turnlog.formats.blocks import invalid, objects
 from turnlog.formats.gemini_parts import either, key_in
 from turnlog.formats.matching import call_order, calls_of
@@ -33,7 +33,7 @@ class Gemini(ProviderFormat):
     name = "gemini"
     history_field = "contents"
     system_fields = (_SYSTEM, "system_instruction", "system")
-    spreads_steps = True
+    multi_message_replies = True
     splits_results = False
     needs_user_last = True
     max_id_length = None
@@ -47,7 +47,7 @@ class Gemini(ProviderFormat):
         if role is None:
             raise invalid("the role of a gemini content", name, "user or model (or pass its own `format`)")
         if listed is None and role == "assistant" and "content" not in body:
-            listed = []  # the model stopped before it said anything
+            listed = []  # the model stopped before it wrote anything
         listed = objects(listed, "`parts`")
         parts = [gemini_parts.read(part) for part in listed]
         kinds = {part.kind for part in parts}
@@ -90,8 +90,8 @@ class Gemini(ProviderFormat):
         return {**body, "parts": [gemini_parts.map_response(part, change) for part in body["parts"]]}
 
     def with_ids(self, body: Json, ids: Sequence[str]) -> Json:
-        fresh = iter(ids)
-        return {**body, "parts": [gemini_parts.with_id(part, fresh) for part in body["parts"]]}
+        new_ids = iter(ids)
+        return {**body, "parts": [gemini_parts.with_id(part, new_ids) for part in body["parts"]]}
 
     def mend(self, body: Json, note: Note) -> Json | None:
         if _SYSTEM in body:
@@ -106,14 +106,14 @@ class Gemini(ProviderFormat):
                 kept[index] = {**part, key: {**part[key], "args": read.arguments}}
         return None if not kept else body if kept == body["parts"] else {**body, "parts": kept}
 
-    def is_apart(self, message: Message) -> bool:
+    def goes_in_system_field(self, message: Message) -> bool:
         return True
 
-    def arrange(self, exchange: list[Message], scene: Scene) -> list[Message]:
+    def arrange(self, exchange: list[Message], scope: RenderScope) -> list[Message]:
         runs: list[list[Message]] = []
         for message in exchange:
             if message.role == "system":
-                runs += [[user] for user in system_as_user(message, scene)]
+                runs += [[user] for user in system_as_user(message, scope)]
             elif runs and _one_turn(runs[-1][-1], message):
                 runs[-1].append(message)
             else:
@@ -122,12 +122,12 @@ class Gemini(ProviderFormat):
         calls: list[Part] = []
         for run in runs:
             if run[0].header.results:
-                arranged.append(_responses(run, calls, scene))
+                arranged.append(_responses(run, calls, scope))
                 continue
             calls = calls_of(run)
-            before = arranged or scene.before
+            before = arranged or scope.before
             if calls and (not before or before[-1].role == "assistant"):
-                scene.note(run[0], "missing_user_turn", "a call must follow a user turn, so one is supplied")
+                scope.note(run[0], "missing_user_turn", "a call must follow a user turn, so one is supplied")
                 arranged.append(derive({"role": "user", "parts": [{"text": _OPENING}]}, self.name, run[:1]))
             if calls and len(run) > 1 and any(message.sources for message in run):
                 parts = [part for message in run for part in body_of(message)["parts"]]
@@ -165,12 +165,12 @@ def _one_turn(first: Message, second: Message) -> bool:
     return first.role == second.role == "assistant" or bool(first.header.results and second.header.results)
 
 
-def _responses(run: list[Message], calls: list[Part], scene: Scene) -> Message:
+def _responses(run: list[Message], calls: list[Part], scope: RenderScope) -> Message:
     """One turn must hold a response for each call, and where they have no ids, in the order of the calls."""
     if len(run) == 1:
         return run[0]
     if not any(message.sources or message.header.work for message in run):
-        scene.note(run[-1], "moved_result", "it is joined to the responses before it")
+        scope.note(run[-1], "moved_result", "it is joined to the responses before it")
     order = iter([index for indices in call_order(calls, run) for index in indices])
     ranked = [
         (next(order) if part.kind == "tool_result" else len(calls), written)

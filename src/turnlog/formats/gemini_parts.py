@@ -21,7 +21,7 @@ def _snake(key: str) -> str:
 
 
 def key_in(holder: Json, key: str) -> str:
-    """A camelCase key, as this object spells it."""
+    """The camelCase key, or its snake_case form if the object does not have that."""
     return key if holder.get(key) is not None else _snake(key)
 
 

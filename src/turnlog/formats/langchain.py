@@ -45,8 +45,8 @@ class LangChain(FrameworkFormat):
             return role, (blocks.result_part(id, parts, data.get("status") == "error"),), 0
         if role == "assistant" and not parts:
             return role, (), Flag.IRREGULAR
-        about = data.get("response_metadata")
-        is_claude = type(about) is dict and about.get("model_provider") == "anthropic"
+        metadata = data.get("response_metadata")
+        is_claude = type(metadata) is dict and metadata.get("model_provider") == "anthropic"
         return role, tuple(parts), Flag.BOUND if is_claude and any(p.kind == "thinking" for p in parts) else 0
 
     def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
@@ -55,17 +55,17 @@ class LangChain(FrameworkFormat):
             for part in parts
             if part.kind == "tool_result"
         ]
-        said = [part for part in parts if part.kind in ("text", "file")]
+        text_and_files = [part for part in parts if part.kind in ("text", "file")]
         calls = [
             {"type": "tool_call", "id": part.key, "name": part.name, "args": part.arguments}
             for part in parts
             if part.kind == "tool_call"
         ]
         if role == "assistant":
-            bodies.append({"type": "ai", "data": {"content": _content(said), "tool_calls": calls}})
-        elif said:
+            bodies.append({"type": "ai", "data": {"content": _content(text_and_files), "tool_calls": calls}})
+        elif text_and_files:
             kind = "system" if role == "system" else "human"
-            bodies.append({"type": kind, "data": {"content": _content(said)}})
+            bodies.append({"type": kind, "data": {"content": _content(text_and_files)}})
         return bodies
 
     def takes(self, file: Part) -> bool:
@@ -83,7 +83,9 @@ class LangChain(FrameworkFormat):
         for key in ("content", *_CALL_FIELDS):
             if type(data.get(key)) is list:
                 items = enumerate(data[key])
-                kept[key] = [i for at, i in items if (key, at) not in gone and _repeated(i) not in ids]
+                kept[key] = [
+                    i for at, i in items if (key, at) not in gone and _repeated_call_id(i) not in ids
+                ]
         if ids:  # some integrations fall back on the provider's own list
             extra = data.get("additional_kwargs") or {}
             kept["additional_kwargs"] = {key: value for key, value in extra.items() if key != "tool_calls"}
@@ -102,10 +104,10 @@ class LangChain(FrameworkFormat):
     def with_ids(self, body: Json, ids: Sequence[str]) -> Json:
         if body["type"] == "tool":
             return _with(body, tool_call_id=ids[0])
-        fresh, data = iter(ids), body["data"]
-        calls = {key: [{**call, "id": next(fresh)} for call in data.get(key) or ()] for key in _CALL_FIELDS}
+        new_ids, data = iter(ids), body["data"]
+        calls = {key: [{**call, "id": next(new_ids)} for call in data.get(key) or ()] for key in _CALL_FIELDS}
         if type(content := data.get("content")) is list:
-            content = [block for block in content if _repeated(block) is None]
+            content = [block for block in content if _repeated_call_id(block) is None]
         return _with(body, content=content, **calls)
 
     def mend(self, body: Json, note: Note) -> None:
@@ -113,10 +115,10 @@ class LangChain(FrameworkFormat):
 
     def read_reply(self, bodies: list[Json]) -> Reply:
         data = field(bodies[0], "data", dict, "a langchain message") if bodies else {}
-        reported, about = data.get("usage_metadata"), data.get("response_metadata") or {}
+        reported, metadata = data.get("usage_metadata"), data.get("response_metadata") or {}
         cached = count(reported, "input_token_details", "cache_read")
         usage = Usage(count(reported, "input_tokens"), count(reported, "output_tokens"), cached)
-        reason = optional(about, "finish_reason") or optional(about, "stop_reason")
+        reason = optional(metadata, "finish_reason") or optional(metadata, "stop_reason")
         return Reply(bodies, usage if reported else None, reason)
 
 
@@ -125,16 +127,16 @@ def _placed(data: Json) -> list[tuple[Place, Part]]:
     if not isinstance(content, str | list):
         raise invalid("the `content` of a langchain message", content, "a string or a list of blocks")
     listed = content if isinstance(content, list) else [content] if content else []
-    placed = [(("content", at), _block(b)) for at, b in enumerate(listed) if _repeated(b) is None]
+    placed = [(("content", at), _block(b)) for at, b in enumerate(listed) if _repeated_call_id(b) is None]
     for key in _CALL_FIELDS:
         for at, call in enumerate(objects(data.get(key) or [], f"`{key}`")):
-            if id := optional(call, "id"):  # LangChain can answer no other
+            if id := optional(call, "id"):  # LangChain cannot answer a call that has no id
                 part = blocks.call_part(id, optional(call, "name") or "unknown", call.get("args"))
                 placed.append(((key, at), part))
     return placed
 
 
-def _repeated(block: object) -> str | None:
+def _repeated_call_id(block: object) -> str | None:
     """The id of the tool call that a block repeats."""
     if type(block) is dict and block.get("type") in _CALL_BLOCKS:
         return optional(block, "call_id") or optional(block, "id") or ""
@@ -142,7 +144,7 @@ def _repeated(block: object) -> str | None:
 
 
 def _block(block: object) -> Part:
-    """A standard content block, or one in OpenAI's or Anthropic's spelling, which LangChain passes on."""
+    """A standard content block, or one in OpenAI's or Anthropic's format, which LangChain passes on."""
     if type(block) is str:
         return Part("text", block)
     if type(block) is not dict:

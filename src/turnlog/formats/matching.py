@@ -143,8 +143,8 @@ def separate_duplicate_ids(step: ModelStep, repairs: list[Repair]) -> None:
         taken[key] = None
     ids = list(taken)
     repairs.append(Repair.of(step.reply[0], "changed_id", "two of its calls had the same id"))
-    fresh = iter(ids)
-    step.reply = [renamed(message, [next(fresh) for _ in message.header.calls]) for message in step.reply]
+    new_ids = iter(ids)
+    step.reply = [renamed(message, [next(new_ids) for _ in message.header.calls]) for message in step.reply]
     order = call_order(calls, step.results)
     step.results = [renamed(m, [ids[i] for i in mine]) for m, mine in zip(step.results, order, strict=True)]
 

@@ -46,26 +46,26 @@ class OpenAIChat(ProviderFormat):
             return role, tuple(_content(content)), 0 if content else Flag.IRREGULAR
         placed = _assistant(body)
         parts = tuple([part for _, part in placed])
-        silent = not content and content != "" and not any(part.kind != "thinking" for part in parts)
+        is_empty = not content and content != "" and not any(part.kind != "thinking" for part in parts)
         irregular = (
-            silent or content == [] or body.get("tool_calls") == [] or bool(_mended_calls(body, placed))
+            is_empty or content == [] or body.get("tool_calls") == [] or bool(_repaired_calls(body, placed))
         )
         return role, parts, Flag.IRREGULAR if irregular else 0
 
     def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
         bodies = [_tool(part, blocks.result_text(part)) for part in parts if part.kind == "tool_result"]
-        said = [part for part in parts if part.kind in ("text", "file")]
+        text_and_files = [part for part in parts if part.kind in ("text", "file")]
         calls = [
             {"id": part.key, "type": "function", "function": {"name": part.name, "arguments": part.text}}
             for part in parts
             if part.kind == "tool_call"
         ]
         if role == "assistant":
-            text = "\n\n".join([part.text for part in said]) if said else None
+            text = "\n\n".join([part.text for part in text_and_files]) if text_and_files else None
             bodies.append({"role": role, "content": text} | ({"tool_calls": calls} if calls else {}))
-        elif said:
-            plain = len(said) == 1 and said[0].kind == "text"
-            content = said[0].text if plain else [_write_block(part) for part in said]
+        elif text_and_files:
+            plain = len(text_and_files) == 1 and text_and_files[0].kind == "text"
+            content = text_and_files[0].text if plain else [_write_block(part) for part in text_and_files]
             bodies.append({"role": "user" if role == "tool" else role, "content": content})
         return bodies
 
@@ -113,20 +113,20 @@ class OpenAIChat(ProviderFormat):
         if all(part.kind == "thinking" for _, part in placed):
             note("blank", "it says nothing, and is left out")
             return None
-        mended = {key: value for key, value in body.items() if value != [] or key == "annotations"}
-        if len(mended) < len(body):
+        repaired = {key: value for key, value in body.items() if value != [] or key == "annotations"}
+        if len(repaired) < len(body):
             note("blank", "an empty list is left out")
-        for (key, index), part, whole in _mended_calls(body, placed):
+        for (key, index), part, whole in _repaired_calls(body, placed):
             note(
                 "cut_arguments",
                 f"{part.key} is no function call with a JSON object; {part.arguments} is sent",
             )
             if index is None:
-                mended[key] = whole
+                repaired[key] = whole
             else:
-                mended[key] = list(mended[key])
-                mended[key][index] = {**body[key][index], "type": "function", "function": whole}
-        return body if mended == body else mended
+                repaired[key] = list(repaired[key])
+                repaired[key][index] = {**body[key][index], "type": "function", "function": whole}
+        return body if repaired == body else repaired
 
     def request(self, rendering: Rendering, fields: Json) -> Json:
         request = dict(fields)
@@ -163,13 +163,13 @@ def _assistant(body: Json) -> list[tuple[Place, Part]]:
     return placed
 
 
-def _mended_calls(body: Json, placed: list[tuple[Place, Part]]) -> list[tuple[Place, Part, Json]]:
+def _repaired_calls(body: Json, placed: list[tuple[Place, Part]]) -> list[tuple[Place, Part, Json]]:
     """The function calls that would be refused as they are written, each with the function to send."""
     found = []
     for (key, index), part in placed:
         if part.kind == "tool_call" and part.type != "custom":
             call = {"type": "function", "function": body[key]} if index is None else body[key][index]
-            arguments = blocks.mended_arguments(part, call["function"].get("arguments"))
+            arguments = blocks.repaired_arguments(part, call["function"].get("arguments"))
             if arguments or call.get("type") != "function":
                 found.append(((key, index), part, {"name": part.name, "arguments": arguments or part.text}))
     return found

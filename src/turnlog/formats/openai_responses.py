@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from turnlog.formats import blocks
-from turnlog.formats.base import Note, Rendering, Scene, origins
+from turnlog.formats.base import Note, Rendering, RenderScope, origins
 from turnlog.formats.blocks import field, invalid, objects, optional
 from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.registry import revise
@@ -27,7 +27,7 @@ class OpenAIResponses(ProviderFormat):
     name = "openai-responses"
     history_field = "input"
     system_fields = ("instructions", "system")
-    spreads_steps = True
+    multi_message_replies = True
     files_in_results = True
     private_fields = ("annotations", "namespace", *blocks.CACHE_MARKS)
 
@@ -41,7 +41,7 @@ class OpenAIResponses(ProviderFormat):
         if is_call(body):
             call = read_call(body)
             optional_id = linked if call.type in (None, "custom_tool_call") else 0
-            odd = kind == "function_call" and blocks.mended_arguments(call, body.get("arguments"))
+            odd = kind == "function_call" and blocks.repaired_arguments(call, body.get("arguments"))
             return "assistant", (call,), optional_id | (Flag.IRREGULAR if odd else 0)
         if is_result(body):
             return "tool", (_result(body),), 0
@@ -61,9 +61,9 @@ class OpenAIResponses(ProviderFormat):
         bodies = [
             write_result(part, _output(part), part.error) for part in parts if part.kind == "tool_result"
         ]
-        if said := [part for part in parts if part.kind in ("text", "file")]:
-            plain = role == "assistant" or (len(said) == 1 and said[0].kind == "text")
-            content = "\n\n".join([part.text for part in said]) if plain else list(map(_write_block, said))
+        if shown := [part for part in parts if part.kind in ("text", "file")]:
+            plain = role == "assistant" or (len(shown) == 1 and shown[0].kind == "text")
+            content = "\n\n".join([part.text for part in shown]) if plain else list(map(_write_block, shown))
             bodies.append({"role": "user" if role == "tool" else role, "content": content})
         return bodies + [
             {"type": "function_call", "call_id": part.key, "name": part.name, "arguments": part.text}
@@ -102,7 +102,7 @@ class OpenAIResponses(ProviderFormat):
 
     def mend(self, body: Json, note: Note) -> Json | None:
         if body.get("type") == "function_call":
-            sent = blocks.mended_arguments(read_call(body), body.get("arguments"))
+            sent = blocks.repaired_arguments(read_call(body), body.get("arguments"))
             note("cut_arguments", f"the arguments of {body['call_id']} are not JSON text; {sent} is sent")
             return {**body, "arguments": sent}
         if "role" in body and not body.get("content"):
@@ -110,28 +110,28 @@ class OpenAIResponses(ProviderFormat):
             return None
         return body
 
-    def is_apart(self, message: Message) -> bool:
+    def goes_in_system_field(self, message: Message) -> bool:
         return "role" not in body_of(message)
 
-    def arrange(self, exchange: list[Message], scene: Scene) -> list[Message]:
-        """Reasoning and the item after it go together: alone, one is left out and the other loses its id."""
+    def arrange(self, exchange: list[Message], scope: RenderScope) -> list[Message]:
+        """Drop reasoning that has lost its next item, and the id of an item that has lost its reasoning."""
         arranged: list[Message] = []
         for message in reversed(exchange):
             after = arranged[-1] if arranged else None
             if message.header.flags & Flag.LEADING and not (after and _follows(message, after)):
-                scene.note(message, "lone_reasoning", "the item that followed it is gone, so it is left out")
-            elif message.role == "system" and self.is_apart(message):
+                scope.note(message, "lone_reasoning", "the item that followed it is gone, so it is left out")
+            elif message.role == "system" and self.goes_in_system_field(message):
                 arranged.append(revise(message, {"role": "system", "content": message.text}))
             else:
                 arranged.append(message)
         arranged.reverse()
-        adrift = False  # every item up to the next reasoning hangs on the one before
+        unlinked = False  # Once a link is broken, it stays broken until the next reasoning item.
         for index, message in enumerate(arranged):
-            before = arranged[index - 1] if index else scene.before[-1] if scene.before else None
-            hangs = message.role == "assistant" and not message.header.flags & Flag.LEADING
-            adrift = hangs and (adrift or _lost_neighbour(before, message, scene.prefix_changed_at))
-            if adrift and message.header.flags & Flag.LINKED:
-                scene.note(message, "unlinked_item", "its reasoning may be gone, so its id is left out")
+            before = arranged[index - 1] if index else scope.before[-1] if scope.before else None
+            depends = message.role == "assistant" and not message.header.flags & Flag.LEADING
+            unlinked = depends and (unlinked or _lost_neighbour(before, message, scope.prefix_changed_at))
+            if unlinked and message.header.flags & Flag.LINKED:
+                scope.note(message, "unlinked_item", "its reasoning may be gone, so its id is left out")
                 arranged[index] = revise(message, _unlinked(message))
         return arranged
 

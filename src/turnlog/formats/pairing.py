@@ -43,7 +43,7 @@ def exchange_end(messages: Sequence[Message], start: int) -> int:
 def _same_step(first: Message, second: Message) -> bool:
     one, other = first.header, second.header
     neighbours = one.role == other.role == "assistant" and one.format == other.format
-    return neighbours and one.status == "complete" and get(one.format).spreads_steps
+    return neighbours and one.status == "complete" and get(one.format).multi_message_replies
 
 
 class Pairer:

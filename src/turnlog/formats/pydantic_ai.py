@@ -29,16 +29,16 @@ class PydanticAI(FrameworkFormat):
         if native and all(part.get("part_kind") == "system-prompt" for part in native):
             prompts = [field(part, "content", str, "a system prompt") for part in native]
             return "system", tuple([Part("text", prompt) for prompt in prompts]), 0
-        parts = tuple([part for own in native for part in _read(own)])
+        parts = tuple([part for raw in native for part in _read(raw)])
         if body["kind"] == "response":
-            thinkers = [own.get("provider_name") for own in native if own["part_kind"] == "thinking"]
+            thinkers = [raw.get("provider_name") for raw in native if raw["part_kind"] == "thinking"]
             return "assistant", parts, Flag.BOUND if "anthropic" in thinkers else 0
         kinds = {part.kind for part in parts}
         return "tool" if kinds - {"other"} == {"tool_result"} else "user", parts, 0
 
     def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
         if role == "assistant":
-            return [{"kind": "response", "parts": list(map(_write_said, parts)), "timestamp": _NO_TIME}]
+            return [{"kind": "response", "parts": list(map(_write_reply_part, parts)), "timestamp": _NO_TIME}]
         if role == "system":
             return [_request([{"part_kind": "system-prompt", "content": part.text} for part in parts])]
         native = [
@@ -46,9 +46,9 @@ class PydanticAI(FrameworkFormat):
             for part in parts
             if part.kind == "tool_result"
         ]
-        if said := [_write_content(part) for part in parts if part.kind in ("text", "file")]:
-            plain = len(said) == 1 and isinstance(said[0], str)
-            native.append({"part_kind": "user-prompt", "content": said[0] if plain else said})
+        if contents := [_write_content(part) for part in parts if part.kind in ("text", "file")]:
+            plain = len(contents) == 1 and isinstance(contents[0], str)
+            native.append({"part_kind": "user-prompt", "content": contents[0] if plain else contents})
         return [_request(native)]
 
     def takes(self, file: Part) -> bool:
@@ -59,39 +59,39 @@ class PydanticAI(FrameworkFormat):
 
     def select(self, body: Json, indices: Sequence[int]) -> Json:
         kept, index = [], 0
-        for own in body["parts"]:
-            listed = own.get("part_kind") == "user-prompt" and type(own["content"]) is list
-            size = len(own["content"]) if listed else 1
+        for raw in body["parts"]:
+            listed = raw.get("part_kind") == "user-prompt" and type(raw["content"]) is list
+            size = len(raw["content"]) if listed else 1
             if chosen := [at for at in range(size) if index + at in indices]:
-                kept.append({**own, "content": [own["content"][at] for at in chosen]} if listed else own)
+                kept.append({**raw, "content": [raw["content"][at] for at in chosen]} if listed else raw)
             index += size
         return {**body, "parts": kept}
 
     def without_files(self, body: Json, index: int) -> Json:
-        target = [own for own in body["parts"] for _ in _read(own)][index]
+        target = [raw for raw in body["parts"] for _ in _read(raw)][index]
         bare = {**target, "content": _result(target).text}
-        return {**body, "parts": [bare if own is target else own for own in body["parts"]]}
+        return {**body, "parts": [bare if raw is target else raw for raw in body["parts"]]}
 
     def map_results(self, body: Json, change: Callable[[str], str]) -> Json:
-        def changed(own: Json) -> Json:
+        def changed(raw: Json) -> Json:
             # The framework reads its own tools' returns, and refuses them in any other shape.
-            if own.get("part_kind") != "tool-return" or own.get("tool_kind"):
-                return own
-            before = _result(own).text
+            if raw.get("part_kind") != "tool-return" or raw.get("tool_kind"):
+                return raw
+            before = _result(raw).text
             if (text := change(before)) == before:
-                return own
-            files = [item for item in _listed(own.get("content")) if _is_file(item)]
-            return {**own, "content": [text, *files] if files else text}
+                return raw
+            files = [item for item in _listed(raw.get("content")) if _is_file(item)]
+            return {**raw, "content": [text, *files] if files else text}
 
         return {**body, "parts": list(map(changed, body["parts"]))}
 
     def with_ids(self, body: Json, ids: Sequence[str]) -> Json:
-        fresh = iter(ids)
+        new_ids = iter(ids)
         parts = [
-            {**own, "tool_call_id": next(fresh)}
-            if own.get("part_kind") == "tool-call" or _is_result(own)
-            else own
-            for own in body["parts"]
+            {**raw, "tool_call_id": next(new_ids)}
+            if raw.get("part_kind") == "tool-call" or _is_result(raw)
+            else raw
+            for raw in body["parts"]
         ]
         return {**body, "parts": parts}
 
@@ -101,43 +101,43 @@ class PydanticAI(FrameworkFormat):
         return Reply(bodies, Usage(*counts) if any(counts) else None, optional(reply, "finish_reason"))
 
 
-def _read(own: Json) -> list[Part]:
-    kind, content = field(own, "part_kind", str, "a part"), own.get("content")
+def _read(raw: Json) -> list[Part]:
+    kind, content = field(raw, "part_kind", str, "a part"), raw.get("content")
     if kind == "user-prompt":
         if not isinstance(content, str | list):
             raise invalid("the `content` of a user prompt", content, "a string or a list")
         return [_content(item) for item in _listed(content)]
     if kind == "text":
-        return [Part("text", field(own, "content", str, "a text part"))]
+        return [Part("text", field(raw, "content", str, "a text part"))]
     if kind == "thinking":
-        return [Part("thinking", optional(own, "content") or "")]
+        return [Part("thinking", optional(raw, "content") or "")]
     if kind == "compaction":
-        return [Part("compaction", optional(own, "content") or "")]
+        return [Part("compaction", optional(raw, "content") or "")]
     if kind == "tool-call":
-        id, name = (field(own, key, str, "a tool call") for key in ("tool_call_id", "tool_name"))
-        return [blocks.call_part(id, name, own.get("args"))]
-    if _is_result(own):
-        return [_result(own)]
+        id, name = (field(raw, key, str, "a tool call") for key in ("tool_call_id", "tool_name"))
+        return [blocks.call_part(id, name, raw.get("args"))]
+    if _is_result(raw):
+        return [_result(raw)]
     if kind in ("retry-prompt", "retry-feedback"):
         return [Part("text", blocks.json_text(content))]
-    return [_content(content) if kind == "file" else blocks.other_part(kind, own)]
+    return [_content(content) if kind == "file" else blocks.other_part(kind, raw)]
 
 
-def _is_result(own: Json) -> bool:
-    kind = own.get("part_kind")
-    return kind == "tool-return" or (kind == "retry-prompt" and own.get("tool_name") is not None)
+def _is_result(raw: Json) -> bool:
+    kind = raw.get("part_kind")
+    return kind == "tool-return" or (kind == "retry-prompt" and raw.get("tool_name") is not None)
 
 
-def _result(own: Json) -> Part:
-    content = own.get("content")
+def _result(raw: Json) -> Part:
+    content = raw.get("content")
     files = tuple([_content(item) for item in _listed(content) if _is_file(item)])
     data = [item for item in _listed(content) if not _is_file(item)] if files else [content]
     return Part(
         "tool_result",
         "\n".join([blocks.json_text(item) for item in data if item is not None]),
-        field(own, "tool_call_id", str, "a tool return"),
-        optional(own, "tool_name"),
-        error=own["part_kind"] == "retry-prompt" or own.get("outcome", "success") != "success",
+        field(raw, "tool_call_id", str, "a tool return"),
+        optional(raw, "tool_name"),
+        error=raw["part_kind"] == "retry-prompt" or raw.get("outcome", "success") != "success",
         files=files,
     )
 
@@ -173,7 +173,7 @@ def _write_content(part: Part) -> str | Json:
     return {"kind": kind, "url": part.url, "media_type": part.media_type}
 
 
-def _write_said(part: Part) -> Json:
+def _write_reply_part(part: Part) -> Json:
     if part.kind == "tool_call":
         return {"part_kind": "tool-call", "tool_name": part.name, "args": part.text, "tool_call_id": part.key}
     return {"part_kind": "text", "content": part.text}

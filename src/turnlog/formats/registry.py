@@ -21,7 +21,7 @@ def parse(value: object, format: str) -> Message:
 
 
 def derive(body: Json, format: str, sources: Sequence[Message]) -> Message:
-    """A message that is made from others, and says so. It may keep any shape that they were stored in."""
+    """A message that names its sources. Its shape is not checked, since it may repeat a stored one."""
     unique = {id(origin): origin for source in sources for origin in origins(source)}
     return get(format).parse(body, checked=False).derived_from(*unique.values())
 
@@ -55,15 +55,15 @@ def recognise(request: object) -> str:
 
 def read_request(request: object, format: str) -> list[Message]:
     """The history of a request body or a bare list. A separate system prompt becomes its first message."""
-    spelling = get(format)
-    field = spelling.history_field
+    target = get(format)
+    field = target.history_field
     fields = request if isinstance(request, dict) else {field: request}
     if not isinstance(fields.get(field), list | str):
         raise invalid(f"`{field}`", fields.get(field), f"a list of {format} messages")
     if isinstance(text := fields[field], str):
-        fields = {**fields, field: spelling.write("user", [Part("text", text)])}
+        fields = {**fields, field: target.write("user", [Part("text", text)])}
     messages = []
-    for index, body in enumerate(spelling.history(fields)):
+    for index, body in enumerate(target.history(fields)):
         try:
             messages.append(parse(body, format))
         except TurnlogError as error:

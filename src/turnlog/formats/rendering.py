@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from turnlog.formats.base import Rendering, Repair, Scene, origins
+from turnlog.formats.base import Rendering, RenderScope, Repair, origins
 from turnlog.formats.blocks import is_legal_id
 from turnlog.formats.edits import select
 from turnlog.formats.matching import ModelStep, call_order, calls_of, renamed
@@ -49,18 +49,18 @@ class Renderer:
             if regular and not (sending and messages and self._is_cut(messages[-1])):
                 return Rendering([*items, *messages[start:]], system[:], repairs[:])
             end = exchange_end(messages, start)
-            scene = Scene(items, messages, end, self._stale_before, [])
-            new, system_messages = self._exchange(messages, start, end, scene, sending)
+            scope = RenderScope(items, messages, end, self._stale_before, [])
+            new, system_messages = self._exchange(messages, start, end, scope, sending)
             keys = [_identity(start + at, item) for at, item in enumerate(new)]
             new = [self._unsettled.get(key, item) for key, item in zip(keys, new, strict=True)]
-            if scene.after is None:
+            if scope.after is None:
                 self._unsettled = dict(zip(keys, new, strict=True))
-                return Rendering(items + new, system + system_messages, repairs + scene.repairs)
-            if scene.provisional and not self._provisional:
+                return Rendering(items + new, system + system_messages, repairs + scope.repairs)
+            if scope.provisional and not self._provisional:
                 self._provisional = start, len(items), len(repairs)
             items += new
             system += system_messages
-            repairs += scene.repairs
+            repairs += scope.repairs
             self._settled = end
 
     def _pass_regular(self, messages: Sequence[Message]) -> bool:
@@ -70,7 +70,7 @@ class Renderer:
         very keys. It stops at anything else, which `_exchange` then pairs by the rule in `open_calls`.
         """
         format, first_use, prefix_changed_at = self._format, self._first_use, self._stale_before
-        name, spreads, splits = format.name, format.spreads_steps, format.splits_results
+        name, spreads, splits = format.name, format.multi_message_replies, format.splits_results
         start = settled = self._settled
         # A format may have its own rule for a reply that opens the history or follows another reply.
         before: Role = self._items[-1].header.role if self._items else "assistant"
@@ -122,31 +122,36 @@ class Renderer:
         return regular
 
     def _exchange(
-        self, messages: Sequence[Message], start: int, end: int, scene: Scene, sending: bool
+        self, messages: Sequence[Message], start: int, end: int, scope: RenderScope, sending: bool
     ) -> tuple[list[Message], list[Message]]:
         """An exchange as items of the history, and as messages for the system field."""
-        steps, others = self._pairer.exchange(messages, start, end, scene.repairs)
+        steps, others = self._pairer.exchange(messages, start, end, scope.repairs)
         items: list[Message] = []
         ids: set[str] = set()
         for step in steps:
-            items += self._step(step, start, ids, scene)
-            is_followed = step is not steps[-1] or (sending and scene.after is None)
+            items += self._step(step, start, ids, scope)
+            is_followed = step is not steps[-1] or (sending and scope.after is None)
             if (
                 is_followed
                 and self._is_cut(cut := step.reply[-1])
                 and items
                 and items[-1].role == "assistant"
             ):
-                scene.note(
+                scope.note(
                     cut, "cut_reply", "a request may not end with the model's words; it is told to go on"
                 )
                 items += self._write("user", [Part("text", CONTINUE)], [cut])
         for message in others:
-            items += self._message(message, scene)
+            items += self._message(message, scope)
         system_messages: list[Message] = []
-        while not scene.before and items and items[0].role == "system" and self._format.is_apart(items[0]):
+        while (
+            not scope.before
+            and items
+            and items[0].role == "system"
+            and self._format.goes_in_system_field(items[0])
+        ):
             system_messages.append(items.pop(0))
-        return self._format.arrange(items, scene) if items else [], system_messages
+        return self._format.arrange(items, scope) if items else [], system_messages
 
     def _is_cut(self, message: Message) -> bool:
         header = message.header
@@ -159,9 +164,9 @@ class Renderer:
         bodies = self._format.write(role, parts) if parts else []
         return [derive(body, self._format.name, sources) for body in bodies]
 
-    def _message(self, message: Message, scene: Scene) -> list[Message]:
+    def _message(self, message: Message, scope: RenderScope) -> list[Message]:
         """One message in the target's format."""
-        note = partial(scene.note, message)
+        note = partial(scope.note, message)
         if not self._is_native(message):
             return self._write(message.role, portable(message, self._format, note), [message])
         if message.header.flags & Flag.BOUND and any(map(self._is_stale, origins(message))):
@@ -172,18 +177,18 @@ class Renderer:
             message = select(message, kept)
         if message.header.flags & Flag.IRREGULAR:
             body = body_of(message)
-            if (mended := self._format.mend(body, note)) is not body:
-                return [revise(message, mended)] if mended else []
+            if (repaired := self._format.mend(body, note)) is not body:
+                return [revise(message, repaired)] if repaired else []
         return [message]
 
     def _is_stale(self, message: Message) -> bool:
         return message.header.seq < self._stale_before or type(message.header) is DerivedHeader
 
-    def _step(self, step: ModelStep, start: int, ids: set[str], scene: Scene) -> list[Message]:
+    def _step(self, step: ModelStep, start: int, ids: set[str], scope: RenderScope) -> list[Message]:
         """A step and its results, with ids that the target takes on both."""
         calls: list[Part] = []
         for message in step.reply:
-            calls += [self._with_legal_id(call, message, start, ids, scene) for call in calls_of([message])]
+            calls += [self._with_legal_id(call, message, start, ids, scope) for call in calls_of([message])]
         order = call_order(calls_of(step.reply), step.results) if calls else []
         for message, answers in zip(step.results, order, strict=True):
             results = [part for part in message.parts if part.kind == "tool_result"]
@@ -192,15 +197,15 @@ class Renderer:
                     own = result.name and self._format.max_id_length is None
                     id = result.id if own else calls[index].id
                     calls[index] = replace(calls[index], id=id, name=result.name or "redacted")
-        items = self._reply(step.reply, calls, scene)
+        items = self._reply(step.reply, calls, scope)
         later: list[Message] = []
         for message, answers in zip(step.results, order, strict=True):
-            for item in self._results(message, [calls[index] for index in answers], scene):
+            for item in self._results(message, [calls[index] for index in answers], scope):
                 (items if item.header.results else later).append(item)
         return items + later
 
-    def _reply(self, reply: list[Message], calls: list[Part], scene: Scene) -> list[Message]:
-        fresh = iter(calls)
+    def _reply(self, reply: list[Message], calls: list[Part], scope: RenderScope) -> list[Message]:
+        remaining = iter(calls)
         items: list[Message] = []
         parts: list[Part] = []
         sources: list[Message] = []
@@ -208,28 +213,30 @@ class Renderer:
             if self._is_native(message):
                 items += self._write("assistant", parts, sources)
                 parts, sources = [], []
-                ids = [next(fresh).key for _ in message.header.calls]
-                items += self._with_ids(message, ids, scene)
+                ids = [next(remaining).key for _ in message.header.calls]
+                items += self._with_ids(message, ids, scope)
             else:
                 sources.append(message)
-                for part in portable(message, self._format, partial(scene.note, message)):
-                    call = next(fresh) if part.kind == "tool_call" else None
+                for part in portable(message, self._format, partial(scope.note, message)):
+                    call = next(remaining) if part.kind == "tool_call" else None
                     parts.append(replace(part, id=call.id, name=call.name) if call else part)
         return items + self._write("assistant", parts, sources)
 
-    def _with_ids(self, message: Message, ids: list[str], scene: Scene) -> list[Message]:
-        items = self._message(message, scene)
+    def _with_ids(self, message: Message, ids: list[str], scope: RenderScope) -> list[Message]:
+        items = self._message(message, scope)
         return [renamed(item, ids) for item in items] if self._format.max_id_length else items
 
-    def _results(self, message: Message, calls: list[Part], scene: Scene) -> list[Message]:
+    def _results(self, message: Message, calls: list[Part], scope: RenderScope) -> list[Message]:
         if self._is_native(message):
-            return self._with_ids(message, [call.key for call in calls], scene)
-        parts = portable(message, self._format, partial(scene.note, message))
+            return self._with_ids(message, [call.key for call in calls], scope)
+        parts = portable(message, self._format, partial(scope.note, message))
         for index, call in enumerate(calls):  # results come first
             parts[index] = replace(parts[index], id=call.id, name=call.name, type=call.type)
         return self._write("user", parts, [message])
 
-    def _with_legal_id(self, call: Part, message: Message, start: int, ids: set[str], scene: Scene) -> Part:
+    def _with_legal_id(
+        self, call: Part, message: Message, start: int, ids: set[str], scope: RenderScope
+    ) -> Part:
         """The call with an id that the target takes. It depends only on earlier calls, so it is stable."""
         native, limit = self._is_native(message), self._format.max_id_length
         call = call if native else replace(call, type=None)
@@ -237,14 +244,14 @@ class Renderer:
             return call
         if not native and call.name and not is_legal_id(call.name, 64):
             name = "".join([letter if is_legal_id(letter, 1) else "_" for letter in call.name[:64]])
-            scene.note(message, "changed_name", f"{self._format.name} takes the tool {call.name} as {name}")
+            scope.note(message, "changed_name", f"{self._format.name} takes the tool {call.name} as {name}")
             call = replace(call, name=name)
         if not native or self._format.needs_unique_ids:
             key = call.id or ""
             while not is_legal_id(key, limit) or key in ids or self._first_use.get(key, start) < start:
                 key = "call_" + sha256(f"{key}\n{start}\n{len(ids)}".encode()).hexdigest()[:24]
             if call.id and key != call.id:
-                scene.note(message, "changed_id", f"{self._format.name} takes {call.id} as {key}")
+                scope.note(message, "changed_id", f"{self._format.name} takes {call.id} as {key}")
             call = replace(call, id=key)
         ids.add(call.key)
         self._first_use.setdefault(call.key, start)

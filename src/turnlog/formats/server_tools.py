@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from turnlog.formats.base import Scene
+from turnlog.formats.base import RenderScope
 from turnlog.formats.registry import revise
 from turnlog.log.messages import Flag, Message, body_of
 from turnlog.values import Json
@@ -11,22 +11,24 @@ from turnlog.values import Json
 _CALLS = ("server_tool_use", "mcp_tool_use")
 
 
-def leans_on_others(content: list[Json]) -> bool:
+def needs_other_messages(content: list[Json]) -> bool:
     """Whether these blocks are valid only beside another message's."""
     calls = _calls(content)
     return calls != _results(content) or not _callers(content) <= calls
 
 
-def whole(message: Message, earlier: list[Message], rest: list[Message], scene: Scene) -> Message | None:
+def whole(
+    message: Message, earlier: list[Message], rest: list[Message], scope: RenderScope
+) -> Message | None:
     """The model's message without half of a server tool's exchange, or the name of one that is gone."""
     content = _content(message)
     calls, results = _calls(content), _results(content)
-    gone = {id for id in calls - results if not _may_stay_open(id, rest, scene)}
-    gone |= {id for id in (results | _callers(content)) - calls if not _is_open(id, earlier, scene.before)}
+    gone = {id for id in calls - results if not _may_stay_open(id, rest, scope)}
+    gone |= {id for id in (results | _callers(content)) - calls if not _is_open(id, earlier, scope.before)}
     if not gone:
         return message
     for id in sorted(gone):
-        scene.note(message, "unfinished_server_tool", f"only half of {id} is there, so it is left out")
+        scope.note(message, "unfinished_server_tool", f"only half of {id} is there, so it is left out")
     kept = [
         {key: value for key, value in block.items() if key != "caller" or _caller(block) not in gone}
         for block in content
@@ -35,22 +37,23 @@ def whole(message: Message, earlier: list[Message], rest: list[Message], scene: 
     return revise(message, {**body_of(message), "content": kept}) if kept else None
 
 
-def _may_stay_open(id: str, rest: list[Message], scene: Scene) -> bool:
-    """Whether nothing but the tool's own rounds comes before its result, or before the history ends."""
-    later = (scene.history[index] for index in range(scene.end, len(scene.history)))
-    asked = {key for message in rest for key in message.header.results}
-    running, speaking = True, True  # whether the model's latest step is one of those rounds, and not over
+def _may_stay_open(id: str, rest: list[Message], scope: RenderScope) -> bool:
+    """Whether only calls made by this tool, and their results, come before its result or the end."""
+    later = (scope.history[index] for index in range(scope.end, len(scope.history)))
+    called = {key for message in rest for key in message.header.results}
+    running = True  # whether the model's latest step belongs to this tool
+    in_reply = True  # whether the latest message was the model's
     for message in chain(rest, later):
         if message.role == "assistant" and message.format == "anthropic":
             if id in _results(content := _content(message)):
                 return True
-            running = (running and speaking) or id in _callers(content)
-            asked, speaking = {*(asked if speaking else ()), *message.header.calls}, True
-        elif running and message.role == "tool" and asked.issuperset(message.header.results):
-            speaking = False
+            running = (running and in_reply) or id in _callers(content)
+            called, in_reply = {*(called if in_reply else ()), *message.header.calls}, True
+        elif running and message.role == "tool" and called.issuperset(message.header.results):
+            in_reply = False
         else:
             return False
-    scene.provisional |= running
+    scope.provisional |= running
     return running
 
 

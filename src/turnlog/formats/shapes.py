@@ -1,7 +1,7 @@
-"""Telling the providers' spellings apart, so that nothing is stored under the wrong format.
+"""Telling the providers' formats apart, so that nothing is stored under the wrong format.
 
-A sign is something that only some of the formats spell. What no format is known to spell is no sign, so
-unknown blocks and fields pass.
+A sign is a role, field or block type that only some of the formats have. Blocks and fields that no format is
+known to have are not signs, so they are accepted.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from turnlog.errors import TurnlogError
 from turnlog.values import Json
 
 Formats = tuple[str, ...]
-Sign = tuple[Formats, str]  # the formats that spell it, and its description
+Sign = tuple[Formats, str]  # the formats that have it, and its description
 
 _CHAT: Formats = ("openai-chat",)
 _RESPONSES: Formats = ("openai-responses",)
@@ -62,8 +62,8 @@ _EVENTS = (
 )
 
 
-class Vouched(dict[str, Any]):
-    """A message from a response of the right format. It is taken whatever its server has put in it."""
+class Unchecked(dict[str, Any]):
+    """A message from a response of the right format. Its own shape is not checked, as servers vary."""
 
 
 def check(body: Json, format: str) -> None:
@@ -93,7 +93,7 @@ def check_output(output: object, format: str) -> None:
         if type(block) is not dict:
             return
         if type(block.get("text")) is str and block.get("type") in (None, "text"):
-            continue  # text says the same as data, and MCP tools give it so whatever the provider
+            continue  # Text blocks are harmless as JSON, and MCP tools return them for any provider.
         is_content = str(block.get("type")) in _BLOCKS or not _GEMINI_FILES.isdisjoint(block)
         if not is_content or not (sign := _block_sign(block)):
             return

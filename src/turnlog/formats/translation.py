@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnlog import values
 from turnlog.errors import TurnlogError
-from turnlog.formats.base import Format, Note, Scene
+from turnlog.formats.base import Format, Note, RenderScope
 from turnlog.formats.blocks import NO_OUTPUT, base64_of
 from turnlog.formats.registry import derive, get
 from turnlog.log.events import Role
@@ -18,7 +18,7 @@ _AROUND_ARGUMENTS = 5  # the most levels of a body that hold a call's arguments
 
 
 def portable(message: Message, target: Format, note: Note) -> list[Part]:
-    """The parts of a message that another format can say. Everything else is noted."""
+    """The parts of a message that the target format can hold. Each loss is listed as a repair."""
     parts: list[Part] = []
     moved: list[Part] = []
     for part in message.parts:
@@ -96,13 +96,13 @@ def _private_fields(body: Json, names: Sequence[str]) -> list[str]:
     return [name for name in names if any(holder.get(name) for holder in holders)]
 
 
-def system_as_user(message: Message, scene: Scene) -> list[Message]:
-    """A system message that may not stand where it is. In the system field it would change the prefix."""
+def system_as_user(message: Message, scope: RenderScope) -> list[Message]:
+    """A mid-history system message as a user message. The system field would change the cached prefix."""
     text = "\n\n".join([part.text for part in message.parts if part.kind == "text"])
     if not text.strip():
-        scene.note(message, "unsupported", f"{message.format} takes no system message here; it is left out")
+        scope.note(message, "unsupported", f"{message.format} takes no system message here; it is left out")
         return []
-    scene.note(
+    scope.note(
         message, "system_as_user", f"{message.format} takes no system message here; a user one says it"
     )
     bodies = get(message.format).write("user", [Part("text", f"<system>\n{text}\n</system>")])

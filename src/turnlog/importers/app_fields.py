@@ -7,8 +7,10 @@ from turnlog.importers.source import Source, at
 from turnlog.ingest.entries import ImportedMessage
 
 _TIMES = ("timestamp", "created_at", "createdAt", "create_time")
-_MARKS = frozenset((*_TIMES, "parentId", "parent_id", "childrenIds", "usage"))  # no API's message has these
-_SENT = frozenset(
+_APP_ONLY = frozenset(
+    (*_TIMES, "parentId", "parent_id", "childrenIds", "usage")
+)  # no API's message has these
+_API_FIELDS = frozenset(
     (
         *(
             "role",
@@ -28,13 +30,13 @@ _SENT = frozenset(
 
 def are_in(body: Any) -> bool:
     """Whether an app has added to a message. One with a `type` is a provider's own item or response."""
-    return isinstance(body, dict) and "type" not in body and not _MARKS.isdisjoint(body)
+    return isinstance(body, dict) and "type" not in body and not _APP_ONLY.isdisjoint(body)
 
 
 def split(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """What an API takes of a message, and the rest."""
-    body = {name: value for name, value in given.items() if name in _SENT}
-    return body, {name: value for name, value in given.items() if name not in _SENT}
+    body = {name: value for name, value in given.items() if name in _API_FIELDS}
+    return body, {name: value for name, value in given.items() if name not in _API_FIELDS}
 
 
 def entry(source: Source, ref: str, message: Message, extra: dict[str, Any]) -> ImportedMessage:

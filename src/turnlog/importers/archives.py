@@ -17,8 +17,8 @@ ZIP, ZSTANDARD, UNSUPPORTED = b"PK", b"\x28\xb5\x2f\xfd", (b"\x1f\x8b", b"BZh", 
 MAX_EXPANSION = 200  # exports come to about 10, and deflate can reach 1,000
 
 _IN_EXPORT = re.compile(r"(^|/)conversations(-\d+)?\.json$").search
-_ANY_ZIP = 16 * 1024 * 1024  # what any zip may expand to
-_ANY_LOG = 256 * 1024 * 1024  # a log repeats itself far more than an export does
+_ZIP_ALLOWANCE = 16 * 1024 * 1024  # what any zip may expand to
+_LOG_ALLOWANCE = 256 * 1024 * 1024  # a log repeats itself far more than an export does
 _FEED = 1024  # this many bytes of Zstandard expand to 32 MiB at most
 
 
@@ -38,7 +38,7 @@ def export_members(opener: Opener, size: int) -> tuple[list[zipfile.ZipInfo], in
     members = [member for member in files if _IN_EXPORT(member.filename)]
     # `zipfile` gives no more of a member than its stated size.
     packed = min(size, sum(member.compress_size for member in members))
-    _check_expansion(packed, sum(member.file_size for member in members), _ANY_ZIP)
+    _check_expansion(packed, sum(member.file_size for member in members), _ZIP_ALLOWANCE)
     for member in members:
         # The other methods are unpacked a whole block at a time, whatever that comes to.
         if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -61,7 +61,7 @@ def open_zstandard(opener: Opener, size: int) -> Iterator[IO[bytes]]:
             try:
                 for block in _unpacked(file):
                     copy.write(block)
-                    _check_expansion(size, copy.tell(), _ANY_LOG)
+                    _check_expansion(size, copy.tell(), _LOG_ALLOWANCE)
             except zstandard.ZstdError as error:
                 raise TurnlogError("INVALID_FILE", f"the Zstandard file is damaged ({error})") from None
         copy.seek(0)
@@ -69,7 +69,7 @@ def open_zstandard(opener: Opener, size: int) -> Iterator[IO[bytes]]:
 
 
 def _unpacked(file: IO[bytes]) -> Iterator[bytes]:
-    """The library's own file reader takes a frame that was cut short for a whole one."""
+    """Decompress frame by frame, because the library's file reader does not notice a truncated frame."""
     decompressor = zstandard.ZstdDecompressor()
     frame = decompressor.decompressobj()
     while data := frame.unused_data or file.read(_FEED):

@@ -1,4 +1,4 @@
-"""ChatGPT's data export. Its messages are no API's, so they are written as openai-chat."""
+"""ChatGPT's data export. Its messages are in no API's format, so they are written as openai-chat."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class _Author(Struct):
     name: str | None = None
 
 
-class _Said(Struct):
+class _Message(Struct):
     author: _Author
     content: dict[str, Any]
     create_time: Any = None
@@ -42,7 +42,7 @@ class _Said(Struct):
 
 
 class _Node(Struct):
-    message: _Said | None = None
+    message: _Message | None = None
 
 
 def recognises(value: Any) -> bool:
@@ -62,31 +62,31 @@ class _Conversation(Tree):
         self.id = usable_id(value.get("conversation_id")) or usable_id(value.get("id"))
         self.title, self.current = value.get("title"), str(value.get("current_node"))
         self.created, self.updated = value.get("create_time"), value.get("update_time")
-        self._said: dict[str, _Said] = {}
-        for key, node in value["mapping"].items():
-            self.parents[key] = str(node.get("parent")) if isinstance(node, dict) else None
+        self._messages: dict[str, _Message] = {}
+        for node_id, node in value["mapping"].items():
+            self.parents[node_id] = str(node.get("parent")) if isinstance(node, dict) else None
             try:
-                if said := msgspec.convert(node or {}, _Node).message:
-                    self._said[key] = said
+                if message := msgspec.convert(node or {}, _Node).message:
+                    self._messages[node_id] = message
             except ValueError as error:
-                self.damaged(key, Damage(0, f"it has the wrong shape ({error})"))
+                self.damaged(node_id, Damage(0, f"it has the wrong shape ({error})"))
 
-    def messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
-        if key not in self._said:
+    def messages(self, node_id: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+        if node_id not in self._messages:
             return []
-        run = self._take_run(key)
-        ref, said = usable_id(key) or "?", run[0]
+        run = self._take_run(node_id)
+        ref, message = usable_id(node_id) or "?", run[0]
         call = next(iter(before.message.header.calls), None) if before else None
-        bodies = _bodies(ref, said, [_text(one.content) for one in run], call)
-        facts = said.metadata or {}
+        bodies = _bodies(ref, message, [_text(one.content) for one in run], call)
+        facts = message.metadata or {}
         metadata = {name: facts[name] for name in _KEPT if facts.get(name)}
         metadata |= {"model": facts["model_slug"]} if facts.get("model_slug") else {}
         if unknown := [one.content for one in run if not _is_known(one.content)]:
             metadata["content"] = unknown  # its text is a guess, so all of it is kept
         if not bodies:
             self.source.skip("empty messages")
-        cut = said.status in ("in_progress", "finished_partial_completion")
-        time = self.source.time(said.create_time)
+        cut = message.status in ("in_progress", "finished_partial_completion")
+        time = self.source.time(message.create_time)
         return [
             ImportedMessage(
                 name,
@@ -98,27 +98,27 @@ class _Conversation(Tree):
             for name, body in zip([f"{ref}.call", ref][2 - len(bodies) :], bodies, strict=True)
         ]
 
-    def _take_run(self, key: str) -> list[_Said]:
+    def _take_run(self, node_id: str) -> list[_Message]:
         """A message and, where a tool answered in several, those that follow it."""
-        run = [self._said.pop(key)]
-        while run[0].author.role == "tool" and len(children := self.children.get(key, [])) == 1:
-            [key] = children
-            if key not in self._said or self._said[key].author.role != "tool":
+        run = [self._messages.pop(node_id)]
+        while run[0].author.role == "tool" and len(children := self.children.get(node_id, [])) == 1:
+            [node_id] = children
+            if node_id not in self._messages or self._messages[node_id].author.role != "tool":
                 break
-            run.append(self._said.pop(key))
+            run.append(self._messages.pop(node_id))
         return run
 
 
-def _bodies(ref: str, said: _Said, texts: list[str], call: str | None) -> list[dict[str, Any]]:
+def _bodies(ref: str, message: _Message, texts: list[str], call: str | None) -> list[dict[str, Any]]:
     """A node as openai-chat. `texts` has more than one where a tool answered in several messages."""
-    role, kind = said.author.role, said.content.get("content_type")
+    role, kind = message.author.role, message.content.get("content_type")
     text = "\n\n".join(filter(None, texts))
     if role == "tool":
-        # Some tools speak unasked, as with an uploaded file, and no provider takes a result with no call.
-        asked = [] if call else [_call(ref, said.author.name or "tool", "{}")]
-        return [*asked, {"role": "tool", "tool_call_id": call or _call_id(ref), "content": text}]
-    if role == "assistant" and said.recipient not in (None, "all"):
-        return [_call(ref, said.recipient or "tool", text)]
+        # Some results have no call, as after an upload. Providers refuse that, so a call is supplied.
+        supplied = [] if call else [_call(ref, message.author.name or "tool", "{}")]
+        return [*supplied, {"role": "tool", "tool_call_id": call or _call_id(ref), "content": text}]
+    if role == "assistant" and message.recipient not in (None, "all"):
+        return [_call(ref, message.recipient or "tool", text)]
     if not text:
         return []
     if kind in _THOUGHTS:

@@ -20,7 +20,7 @@ _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": "
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-class _Said(Struct):
+class _Message(Struct):
     sender: str
     text: str | None = None
     content: list[Json] | None = None
@@ -49,21 +49,21 @@ class _Conversation(Tree):
         self._nodes: dict[str, object] = {}
         last = None
         for number, node in enumerate(value["chat_messages"], 1):
-            key = usable_id(at(node, "uuid"))
-            key = key if key and key not in self._nodes else f"#{number}"
+            node_id = usable_id(at(node, "uuid"))
+            node_id = node_id if node_id and node_id not in self._nodes else f"#{number}"
             # Older exports name no parents, and their messages simply follow one another.
-            self.parents[key] = usable_id(at(node, "parent_message_uuid")) or last
-            self._nodes[key], last = node, key
+            self.parents[node_id] = usable_id(at(node, "parent_message_uuid")) or last
+            self._nodes[node_id], last = node, node_id
         self.current = usable_id(value.get("current_leaf_message_uuid")) or last
 
-    def messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+    def messages(self, node_id: str, before: ImportedMessage | None) -> list[ImportedMessage]:
         """A reply holds its tools' results, which the API takes as messages of their own."""
         try:
-            said = msgspec.convert(self._nodes[key], _Said)
+            message = msgspec.convert(self._nodes[node_id], _Message)
         except ValueError as error:
             raise Damage(0, f"it has the wrong shape ({error})") from None
-        role, time = _ROLES.get(said.sender, said.sender), self.source.time(said.created_at)
-        blocks = [*_uploads(said), *(list(self._blocks(key, said)) or _text(said.text))]
+        role, time = _ROLES.get(message.sender, message.sender), self.source.time(message.created_at)
+        blocks = [*_uploads(message), *(list(self._blocks(node_id, message)) or _text(message.text))]
         bodies = [
             {"role": "user" if are_results else role, "content": list(group)}
             for are_results, group in groupby(blocks, lambda block: block["type"] == "tool_result")
@@ -71,12 +71,12 @@ class _Conversation(Tree):
         if not bodies:
             self.source.skip("empty messages")
         cited = [
-            block["citations"] for block in said.content or () if isinstance(block.get("citations"), list)
+            block["citations"] for block in message.content or () if isinstance(block.get("citations"), list)
         ]
         citations = [citation for some in cited for citation in some]
         return [
             ImportedMessage(
-                f"{key}.{index}" if index else key,
+                f"{node_id}.{index}" if index else node_id,
                 Message.of(
                     body,
                     "anthropic",
@@ -88,11 +88,11 @@ class _Conversation(Tree):
             for index, body in enumerate(bodies)
         ]
 
-    def _blocks(self, key: str, said: _Said) -> Iterator[Json]:
+    def _blocks(self, node_id: str, message: _Message) -> Iterator[Json]:
         unanswered: list[str] = []
-        for index, block in enumerate(said.content or ()):
+        for index, block in enumerate(message.content or ()):
             kind = block.get("type")
-            own_id = f"toolu_{_NOT_IN_NAMES.sub('', key)[-24:]}_{index}"  # older exports give calls none
+            own_id = f"toolu_{_NOT_IN_NAMES.sub('', node_id)[-24:]}_{index}"  # older exports give calls none
             if kind in ("text", "voice_note") and isinstance(block.get("text"), str):
                 yield from _text(block["text"])
             elif kind == "thinking" and isinstance(block.get("thinking"), str):
@@ -117,11 +117,11 @@ def _text(text: str | None) -> list[Json]:
     return [{"type": "text", "text": text}] if text else []
 
 
-def _uploads(said: _Said) -> Iterator[Json]:
-    for file in said.attachments or ():
+def _uploads(message: _Message) -> Iterator[Json]:
+    for file in message.attachments or ():
         heading = f"[attachment: {file.get('file_name') or 'pasted text'}]"
         yield from _text(f"{heading}\n{file.get('extracted_content') or ''}\n\n")
-    for file in said.files or said.files_v2 or ():
+    for file in message.files or message.files_v2 or ():
         yield from _text(f"[file: {file.get('file_name') or file.get('file_uuid')}]\n\n")
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from turnlog import Message, TurnlogError, Usage, formats
 from turnlog.formats.anthropic_rules import as_blocks
 from turnlog.importers.claude_records import BOOKKEEPING, TITLES, Line
-from turnlog.importers.claude_threads import Outline, Step, Thread
+from turnlog.importers.claude_threads import Node, Outline, Thread
 from turnlog.importers.reading import as_utf8, decode
 from turnlog.importers.source import Found, Source, at, moment, usable_id
 from turnlog.ingest.entries import Entry, ImportedBranch, ImportedCompaction, ImportedDetails, ImportedMessage
@@ -49,35 +49,35 @@ def read(source: Source) -> Iterator[Found]:
         for thread in outline.threads:
             session = usable_id(thread.session) or source.stem
             id = session if thread.agent is None else f"{session}.agent-{usable_id(thread.agent)}"
-            if thread.steps:
+            if thread.nodes:
                 yield Found(id, _Conversation(source, thread, titles.get(thread)), named=bool(thread.session))
 
 
 class _Conversation:
-    """A second pass, which reads the lines of one step at a time."""
+    """A second pass, which reads the lines of one node at a time."""
 
     def __init__(self, source: Source, thread: Thread, title: str | None) -> None:
         self._source, self._thread, self._title = source, thread, title
 
     def __iter__(self) -> Iterator[Entry]:
-        refs: dict[Step, list[str]] = {}  # of each step's messages
-        ends: dict[Step | None, str | None] = {None: None}  # the entry that each step's children follow
+        refs: dict[Node, list[str]] = {}  # of each node's messages
+        ends: dict[Node | None, str | None] = {None: None}  # the entry that each node's children follow
         cursor = None
-        for step in self._thread.steps:
-            entries = self._compaction(step, refs) if step.kind == "compaction" else self._messages(step)
-            ends[step] = entries[-1].ref if entries else ends[step.parent]
-            refs[step] = [entry.ref for entry in entries if isinstance(entry, ImportedMessage)]
+        for node in self._thread.nodes:
+            entries = self._compaction(node, refs) if node.kind == "compaction" else self._messages(node)
+            ends[node] = entries[-1].ref if entries else ends[node.parent]
+            refs[node] = [entry.ref for entry in entries if isinstance(entry, ImportedMessage)]
             if entries:
-                if cursor != ends[step.parent]:
-                    yield ImportedBranch(ends[step.parent])
+                if cursor != ends[node.parent]:
+                    yield ImportedBranch(ends[node.parent])
                 yield from entries
-                cursor = ends[step]
+                cursor = ends[node]
         if cursor:
             yield self._details()
 
     def _details(self) -> ImportedDetails:
         thread = self._thread
-        first = self._record(thread.steps[0].lines[0])
+        first = self._record(thread.nodes[0].lines[0])
         facts = {"cwd": first.cwd, "branch": first.git_branch, "version": first.version}
         facts["parent"] = thread.session if thread.agent is not None else None
         known = {name: fact for name, fact in facts.items() if fact and isinstance(fact, str)}
@@ -88,9 +88,9 @@ class _Conversation:
         record: _Record = decode(self._source.file.read(line.size), line.number, _RECORD)
         return record
 
-    def _messages(self, step: Step) -> list[ImportedMessage | ImportedCompaction]:
-        first = self._reply(step.lines) if step.kind == "reply" else self._user(step.lines[0])
-        return [entry for entry in (first, *map(self._user, step.followers)) if entry]
+    def _messages(self, node: Node) -> list[ImportedMessage | ImportedCompaction]:
+        first = self._reply(node.lines) if node.kind == "reply" else self._user(node.lines[0])
+        return [entry for entry in (first, *map(self._user, node.followers)) if entry]
 
     def _user(self, line: Line) -> ImportedMessage | None:
         try:
@@ -109,17 +109,17 @@ class _Conversation:
             return self._merged(lines)
         except TurnlogError:
             pass
-        sound = []
+        readable = []
         for line in lines:
             try:
                 self._merged([line])
-                sound.append(line)
+                readable.append(line)
             except TurnlogError as error:
                 self._source.damaged(line.number, error)
         try:
-            return self._merged(sound) if sound else None
-        except TurnlogError as error:  # only together are they past a limit
-            self._source.damaged(sound[0].number, error)
+            return self._merged(readable) if readable else None
+        except TurnlogError as error:  # Each line is fine, but together they exceed a limit.
+            self._source.damaged(readable[0].number, error)
             return None
 
     def _merged(self, lines: list[Line]) -> ImportedMessage:
@@ -141,23 +141,23 @@ class _Conversation:
         )
 
     def _compaction(
-        self, step: Step, refs: dict[Step, list[str]]
+        self, node: Node, refs: dict[Node, list[str]]
     ) -> list[ImportedMessage | ImportedCompaction]:
-        summary = [entry.message for line in step.followers if (entry := self._user(line))]
+        summary = [entry.message for line in node.followers if (entry := self._user(line))]
         if not summary:  # it is still being written, or is damaged: the context is not known to have changed
             self._source.skip("compactions with no summary")
             return []
         try:
-            boundary = self._record(step.lines[0])
+            boundary = self._record(node.lines[0])
         except TurnlogError as error:
-            self._source.damaged(step.lines[0].number, error)
+            self._source.damaged(node.lines[0].number, error)
             boundary = _Record()
         facts = boundary.compact_metadata or {}
         before = facts.get("preTokens")
-        kept = [ref for earlier in step.kept for ref in refs[earlier]]
+        kept = [ref for earlier in node.kept for ref in refs[earlier]]
         compaction = ImportedCompaction(
-            step.lines[0].ref,
-            [*kept, *summary] if step.kept_first else [*summary, *kept],
+            node.lines[0].ref,
+            [*kept, *summary] if node.kept_first else [*summary, *kept],
             moment(boundary.timestamp),
             "manual" if facts.get("trigger") == "manual" else "before_call",
             "\n\n".join([message.text for message in summary]),

@@ -16,18 +16,18 @@ from turnlog.importers.source import at
 class _Prompt(Struct, eq=False):
     line: Line
     fingerprint: int | None  # of its text; `None` where the log leaves that out
-    is_notice: bool  # of a background task, which lets typed prompts go first
+    is_notice: bool  # a background task's notice, which waits behind typed prompts
     is_attached: bool = False  # an attachment has its text
 
 
 class Queue:
     def __init__(self) -> None:
         self._waiting: list[_Prompt] = []
-        self._handed: list[_Prompt] = []
+        self._delivered: list[_Prompt] = []
         self._dequeued = 0  # a `dequeue` does not say which prompt left; the message after it does
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._handed)
+        return len(self._waiting) + len(self._delivered)
 
     def apply(self, record: dict[str, Any], line: Line) -> None:
         operation, content = record.get("operation"), record.get("content")
@@ -42,32 +42,32 @@ class Queue:
             del self._waiting[-1:]
         elif prompt := self._leaving(content):
             self._waiting.remove(prompt)
-            is_handed = operation == "remove" and record.get("reason") != "pulled_back"
-            if is_handed and not prompt.is_attached:
-                self._handed.append(prompt)
+            is_delivered = operation == "remove" and record.get("reason") != "pulled_back"
+            if is_delivered and not prompt.is_attached:
+                self._delivered.append(prompt)
 
-    def said(self, content: object) -> None:
+    def saw_user_message(self, content: object) -> None:
         """Note a user's message, which may be a queued prompt's own record."""
-        if prompt := _find(self._handed, content):
-            self._handed.remove(prompt)
+        if prompt := _find(self._delivered, content):
+            self._delivered.remove(prompt)
         elif prompt := _find(self._waiting, content):
             self._waiting.remove(prompt)
             self._dequeued = max(0, self._dequeued - 1)
 
-    def attached(self, content: object) -> None:
+    def saw_attachment(self, content: object) -> None:
         """Note an attachment with a queued prompt. It may be logged before or after the `remove`."""
-        if prompt := _find(self._handed, content):
-            self._handed.remove(prompt)
+        if prompt := _find(self._delivered, content):
+            self._delivered.remove(prompt)
         elif prompt := _find(self._waiting, content):
             prompt.is_attached = True
         else:  # the attachment has more than was typed, such as pasted text
-            del self._handed[:1]
+            del self._delivered[:1]
 
-    def take_handed(self) -> list[Line]:
+    def take_delivered(self) -> list[Line]:
         """The lines of the prompts that the model has been given, and that no other record holds."""
         self._settle()
-        handed, self._handed = self._handed, []
-        return [prompt.line for prompt in handed if prompt.fingerprint is not None]
+        delivered, self._delivered = self._delivered, []
+        return [prompt.line for prompt in delivered if prompt.fingerprint is not None]
 
     def _leaving(self, content: object) -> _Prompt | None:
         if content:
@@ -76,7 +76,7 @@ class Queue:
         return min(self._waiting, key=lambda prompt: prompt.is_notice, default=None)
 
     def _settle(self) -> None:
-        """Dequeued prompts whose messages read differently, as a command's does, were the oldest."""
+        """Remove the oldest prompts, one for each `dequeue` that matched no message, as with a command."""
         del self._waiting[: self._dequeued]
         self._dequeued = 0
 

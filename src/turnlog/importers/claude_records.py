@@ -95,13 +95,13 @@ class Link(Struct, rename="camel", gc=False):
     operation: Any = None
 
 
-class Spoken(Struct, rename="camel", gc=False):
+class MessageRecord(Struct, rename="camel", gc=False):
     message: _Message
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
 
 
-LINK, SPOKEN = msgspec.json.Decoder(Link), msgspec.json.Decoder(Spoken)
+LINK, MESSAGE = msgspec.json.Decoder(Link), msgspec.json.Decoder(MessageRecord)
 WHOLE = msgspec.json.Decoder(dict[str, Any])
 
 

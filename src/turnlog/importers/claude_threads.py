@@ -1,7 +1,7 @@
 """The shape of a Claude Code log: which lines make one message, and which message follows which.
 
-Records name their parents, but those links are no path to walk: the lines of one reply and the results of
-its parallel calls look like forks. So a reply and all that answers it are one step, and steps make the tree.
+Records name their parents, but by those links the lines of one reply and the results of its parallel calls
+look like forks. So a reply and its results are grouped into one node, and the tree is built from nodes.
 """
 
 from collections.abc import Iterator
@@ -11,21 +11,21 @@ from msgspec import Struct
 
 from turnlog.importers import claude_records as records
 from turnlog.importers.claude_queue import Queue
-from turnlog.importers.claude_records import TITLES, Compacted, Kind, Line, Link, Spoken
+from turnlog.importers.claude_records import TITLES, Compacted, Kind, Line, Link, MessageRecord
 from turnlog.importers.reading import Damage, decode, lines
 from turnlog.importers.source import Source, at, usable_id
 
 
-class Step(Struct, eq=False):
+class Node(Struct, eq=False):
     """A prompt; a reply, with its results; or a compaction's boundary, with its summary."""
 
     kind: Literal["prompt", "reply", "compaction"]
-    parent: "Step | None"
+    parent: "Node | None"
     lines: list[Line]
     followers: list[Line] = []
     message_id: str | None = None
     calls: int = 0
-    kept: "list[Step]" = []  # by a compaction, word for word
+    kept: "list[Node]" = []  # the nodes that a compaction kept word for word
     kept_first: bool = False  # they come before its summary
 
 
@@ -34,8 +34,8 @@ class Thread(Struct, eq=False):
 
     session: str | None
     agent: str | None
-    steps: list[Step] = []
-    callers: dict[str, Step] = {}
+    nodes: list[Node] = []
+    callers: dict[str, Node] = {}
 
 
 class Outline:
@@ -43,9 +43,9 @@ class Outline:
 
     def __init__(self, source: Source) -> None:
         self.threads: list[Thread] = []
-        self.places: dict[str, tuple[Thread, Step | None]] = {}  # by uuid
+        self.places: dict[str, tuple[Thread, Node | None]] = {}  # by uuid
         self._source = source
-        self._holders: dict[str, tuple[Thread, Step]] = {}  # by uuid: the step that a message is part of
+        self._holders: dict[str, tuple[Thread, Node]] = {}  # by uuid: the node that a message is part of
         self._queue = Queue()
         self._latest: dict[tuple[str | None, str | None], Thread] = {}
         self._titles: list[tuple[int, dict[str, Any]]] = []
@@ -56,10 +56,10 @@ class Outline:
                 self._add(link, data, Line(number, offset, len(data), usable_id(link.uuid) or f"#{number}"))
             except Damage as damage:
                 source.damaged(number, damage)
-        sessions = [thread for thread in self.threads if thread.agent is None and thread.steps]
+        sessions = [thread for thread in self.threads if thread.agent is None and thread.nodes]
         # A prompt follows the results of the tools that were running, so it waits for them.
-        if sessions and len(sessions[-1].steps[-1].followers) >= sessions[-1].steps[-1].calls:
-            self._hand_over(sessions[-1], None)
+        if sessions and len(sessions[-1].nodes[-1].followers) >= sessions[-1].nodes[-1].calls:
+            self._add_queued_prompts(sessions[-1], None)
         for _ in range(len(self._queue)):
             source.skip("queued prompts that no model has seen")
 
@@ -69,7 +69,7 @@ class Outline:
             title = record.get("customTitle") or record.get("aiTitle") or record.get("summary")
             place = self.places.get(str(record.get("leafUuid")))
             thread = place[0] if place else self._latest.get((str(record.get("sessionId")), None))
-            if thread and thread.steps and isinstance(title, str):
+            if thread and thread.nodes and isinstance(title, str):
                 yield thread, title
             else:
                 self._source.skip("titles of conversations in other files")
@@ -83,32 +83,34 @@ class Outline:
             return
         if link.type == "queue-operation" and link.operation in records.QUEUE_OPERATIONS:
             self._queue.apply(decode(data, line.number, records.WHOLE), line)
-        spoken = decode(data, line.number, records.SPOKEN) if link.type in ("user", "assistant") else None
+        message_record = (
+            decode(data, line.number, records.MESSAGE) if link.type in ("user", "assistant") else None
+        )
         queued = link.attachment is not None and link.attachment.type == "queued_command"
-        wanted = spoken or queued or link.subtype == "compact_boundary"
+        wanted = message_record or queued or link.subtype == "compact_boundary"
         if not wanted:
             self._skip(link, data, line)
             if not link.uuid:
                 return
-        thread, step = self._place(link)
+        thread, node = self._place(link)
         if self._queue and thread.agent is None and (queued or link.type == "user"):
             record = decode(data, line.number, records.WHOLE)
             if queued:
-                self._queue.attached(at(record, "attachment", "prompt"))
+                self._queue.saw_attachment(at(record, "attachment", "prompt"))
             else:
-                self._queue.said(at(record, "message", "content"))
-        if spoken:
-            step = self._speak(thread, step, link.type, spoken, line)
+                self._queue.saw_user_message(at(record, "message", "content"))
+        if message_record:
+            node = self._add_message(thread, node, link.type, message_record, line)
         elif queued:
-            thread.steps.append(step := Step("prompt", step, [line]))
+            thread.nodes.append(node := Node("prompt", node, [line]))
         elif wanted:
-            thread.steps.append(step := Step("compaction", self._hand_over(thread, step), [line]))
+            thread.nodes.append(node := Node("compaction", self._add_queued_prompts(thread, node), [line]))
             if link.compact_metadata:
-                self._keep(thread, step, link.compact_metadata)
+                self._keep(thread, node, link.compact_metadata)
         if link.uuid:
-            self.places[link.uuid] = thread, step
-            if wanted and step:
-                self._holders[link.uuid] = thread, step
+            self.places[link.uuid] = thread, node
+            if wanted and node:
+                self._holders[link.uuid] = thread, node
 
     def _skip(self, link: Link, data: bytes, line: Line) -> None:
         if isinstance(link.message, Kind) and link.message.role:
@@ -121,48 +123,48 @@ class Outline:
         else:
             self._source.unknown(line.number, what, decode(data, line.number, records.WHOLE))
 
-    def _hand_over(self, thread: Thread, parent: Step | None) -> Step | None:
-        """Add the prompts that only the queue has logged, and give the step that the next one follows."""
-        for line in self._queue.take_handed() if thread.agent is None else ():
-            last = thread.steps[-1] if thread.steps else None
-            thread.steps.append(Step("prompt", last, [line]))
-            parent = thread.steps[-1] if parent is last else parent
+    def _add_queued_prompts(self, thread: Thread, parent: Node | None) -> Node | None:
+        """Add the prompts that only the queue has logged, and give the node that the next one follows."""
+        for line in self._queue.take_delivered() if thread.agent is None else ():
+            last = thread.nodes[-1] if thread.nodes else None
+            thread.nodes.append(Node("prompt", last, [line]))
+            parent = thread.nodes[-1] if parent is last else parent
         return parent
 
-    def _keep(self, thread: Thread, compaction: Step, facts: Compacted) -> None:
+    def _keep(self, thread: Thread, compaction: Node, facts: Compacted) -> None:
         """Kept records keep their old parents, so what follows the last of them follows the compaction."""
         if (listed := facts.preserved_messages) and listed.uuids:
-            anchor, tail = listed.anchor_uuid, listed.uuids[-1]
+            follows, tail = listed.anchor_uuid, listed.uuids[-1]
             holders = filter(None, map(self._holders.get, listed.uuids))
-            compaction.kept = list(dict.fromkeys(step for holder, step in holders if holder is thread))
+            compaction.kept = list(dict.fromkeys(node for holder, node in holders if holder is thread))
         elif segment := facts.preserved_segment:
-            anchor, tail = segment.anchor_uuid, segment.tail_uuid
+            follows, tail = segment.anchor_uuid, segment.tail_uuid
             compaction.kept = self._between(thread, segment.head_uuid, tail)
         else:
             return
         if compaction.kept:
-            compaction.kept_first = anchor == compaction.lines[0].ref
+            compaction.kept_first = follows == compaction.lines[0].ref
             self.places[tail] = thread, compaction
         else:
             self._source.skip("lists of kept messages that are not in their file")
 
-    def _between(self, thread: Thread, first: str, last: str) -> list[Step]:
+    def _between(self, thread: Thread, first: str, last: str) -> list[Node]:
         places = [self.places.get(uuid) for uuid in (first, last)]
-        head, step = [place[1] if place and place[0] is thread else None for place in places]
-        steps = []
-        while head and step:
-            steps.append(step)
-            if step is head:
-                return steps[::-1]
-            step = step.parent
+        head, node = [place[1] if place and place[0] is thread else None for place in places]
+        nodes = []
+        while head and node:
+            nodes.append(node)
+            if node is head:
+                return nodes[::-1]
+            node = node.parent
         return []
 
-    def _place(self, link: Link) -> tuple[Thread, Step | None]:
-        """A record's thread, and the step that it follows. Where its parent is missing, that is the last."""
+    def _place(self, link: Link) -> tuple[Thread, Node | None]:
+        """A record's thread, and the node that it follows. Where its parent is missing, that is the last."""
         agent = (link.agent_id or "") if link.is_sidechain else None
         place = self.places.get(link.parent_uuid or link.logical_parent_uuid or "")
         if place and (place[0].agent is None) == (agent is None):
-            thread, step = place
+            thread, node = place
         else:
             is_root = link.parent_uuid is None and link.subtype != "compact_boundary"
             known = self._latest.get((link.session_id, agent))
@@ -170,39 +172,43 @@ class Outline:
             if known is None or (agent == "" and (is_root or place)):
                 known = Thread(link.session_id, agent if agent != "" else (link.uuid or "inline")[:8])
                 self.threads.append(known)
-            thread, step = known, known.steps[-1] if known.steps and not is_root else None
+            thread, node = known, known.nodes[-1] if known.nodes and not is_root else None
         # A resumed session's file may begin with the lines of the session before it.
         thread.session = link.session_id or thread.session
         self._latest[thread.session, agent] = thread
-        return thread, step
+        return thread, node
 
-    def _speak(self, thread: Thread, parent: Step | None, role: str, spoken: Spoken, line: Line) -> Step:
-        message, last = spoken.message, thread.steps[-1] if thread.steps else None
+    def _add_message(
+        self, thread: Thread, parent: Node | None, role: str, message_record: MessageRecord, line: Line
+    ) -> Node:
+        message, last = message_record.message, thread.nodes[-1] if thread.nodes else None
         blocks = [] if isinstance(message.content, str) else message.content
         if role == "assistant":
-            step = next((s for s in (parent, last) if s and message.id and s.message_id == message.id), None)
-            if step is None:
-                parent = self._hand_over(thread, parent)
-                thread.steps.append(step := Step("reply", parent, [], message_id=message.id))
-            step.lines.append(line)
+            node = next((s for s in (parent, last) if s and message.id and s.message_id == message.id), None)
+            if node is None:
+                parent = self._add_queued_prompts(thread, parent)
+                thread.nodes.append(node := Node("reply", parent, [], message_id=message.id))
+            node.lines.append(line)
             for block in blocks:
                 if block.type == "tool_use":
-                    thread.callers[str(block.id)] = step
-                    step.calls += 1
-            return step
+                    thread.callers[str(block.id)] = node
+                    node.calls += 1
+            return node
         answered = [thread.callers.get(str(b.tool_use_id)) for b in blocks if b.type == "tool_result"]
-        if spoken.is_compact_summary and (parent is None or parent.kind != "compaction"):
-            thread.steps.append(step := Step("compaction", parent or last, [line]))
-        elif parent and spoken.is_compact_summary:
-            step = parent
-        # A result that comes after the model has spoken again stays where it came.
+        if message_record.is_compact_summary and (parent is None or parent.kind != "compaction"):
+            thread.nodes.append(node := Node("compaction", parent or last, [line]))
+        elif parent and message_record.is_compact_summary:
+            node = parent
+        # A result that comes after the model has replied again stays where it came.
         elif answered and (caller := answered[0]) and (caller is last or caller is parent):
-            step = caller
-        elif parent and parent is last and parent.calls and (answered or spoken.is_meta):
-            step = parent
+            node = caller
+        elif parent and parent is last and parent.calls and (answered or message_record.is_meta):
+            node = parent
         else:
-            parent = parent if answered or spoken.is_meta else self._hand_over(thread, parent)
-            thread.steps.append(step := Step("prompt", last if answered else parent, [line]))
-            return step
-        step.followers.append(line)
-        return step
+            parent = (
+                parent if answered or message_record.is_meta else self._add_queued_prompts(thread, parent)
+            )
+            thread.nodes.append(node := Node("prompt", last if answered else parent, [line]))
+            return node
+        node.followers.append(line)
+        return node

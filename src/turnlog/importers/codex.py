@@ -15,7 +15,7 @@ from turnlog.importers.reading import as_utf8
 from turnlog.importers.source import Found, Source, at, usable_id
 from turnlog.ingest.entries import Entry, ImportedBranch, ImportedCompaction, ImportedDetails, ImportedMessage
 
-# How the user messages begin that Codex writes itself. A rollback does not count them as turns.
+# The prefixes of user messages that Codex writes itself. A rollback does not count them as turns.
 _INJECTED = (
     "# AGENTS.md instructions",
     "<environment_context>",
@@ -78,9 +78,9 @@ class _Session:
         kind, payload, ref, time = record.kind, record.payload, record.ref, record.time
         event = payload.get("type")
         if kind == "inter_agent_communication":
-            self._say(codex_records.as_entry(ref, codex_records.as_agent_message(payload), time))
+            self._add_message(codex_records.as_entry(ref, codex_records.as_agent_message(payload), time))
         elif kind == "response_item" and event != "ghost_snapshot":
-            self._say(codex_records.as_entry(ref, payload, time))
+            self._add_message(codex_records.as_entry(ref, payload, time))
         elif kind == "compacted":
             self._compact(payload, ref, time)
         elif kind == "session_meta" and not self.facts:
@@ -99,7 +99,7 @@ class _Session:
             self.title = name if isinstance(name := payload.get("thread_name"), str) else self.title
         else:
             if kind == "event_msg" and event in ("task_complete", "turn_complete"):
-                self._close()
+                self._end_step()
                 self._end_turn()
             codex_records.skip(record)
 
@@ -121,11 +121,11 @@ class _Session:
             self.ready.append(ImportedMessage(ref, as_message({"instructions": text}), time))
             self.path.append((ref, "instructions"))
 
-    def _say(self, entry: ImportedMessage) -> None:
+    def _add_message(self, entry: ImportedMessage) -> None:
         message = entry.message
         if message.role == "assistant":
             if self.step and self.step[-1].message.role != "assistant":
-                self._close()
+                self._end_step()
             if not self.step:
                 model = {"model": self._model} if isinstance(self._model, str) else {}
                 entry = replace(
@@ -143,7 +143,7 @@ class _Session:
             self._end_turn()
         (self.turn if self.turn or begins_turn else self.ready).append(entry)
 
-    def _close(self) -> None:
+    def _end_step(self) -> None:
         for entry in self.step:
             self._emit(entry)
         self.step = []
@@ -156,13 +156,13 @@ class _Session:
         """The turn's prompt is marked as cancelled, and so is a reply that was under way."""
         if self.step and self.step[-1].message.role == "assistant":
             self.step[-1] = replace(self.step[-1], status="cancelled")
-        self._close()
+        self._end_step()
         if self.turn:
             self.turn[0] = replace(self.turn[0], status="cancelled")
         self._end_turn()
 
     def _count(self, info: object) -> None:
-        """Codex repeats the last count as the next call begins; only a new one is of the step in hand."""
+        """Codex repeats the last count as the next call begins; only a new count is for the current step."""
         names = ("input_tokens", "output_tokens", "cached_input_tokens")
         counts = [at(info, "last_token_usage", name) for name in names]
         usage = Usage(*(count if type(count) is int and 0 <= count < 2**31 else 0 for count in counts))
@@ -171,7 +171,7 @@ class _Session:
             self._counted = counted
             if self.step:
                 self.step[0] = replace(self.step[0], usage=usage)
-                self._close()
+                self._end_step()
 
     def _compact(self, payload: dict[str, Any], ref: str, time: datetime | None) -> None:
         history, summary = payload.get("replacement_history"), payload.get("message")
@@ -182,7 +182,7 @@ class _Session:
         else:  # before Codex logged the new history, it was the user's messages and then the summary
             context += [kept for kept, what in self.path if what in ("system", "user", "prompt")]
             context += [as_message({"role": "user", "content": summary})] if summary else []
-        self._close()
+        self._end_step()
         self._emit(ImportedCompaction(ref, context, time, summary=summary))
         self.path.append((ref, "compaction"))
 
@@ -196,6 +196,6 @@ class _Session:
 
     def _branch(self, time: datetime | None) -> None:
         """Make the end of the path the end of the live branch, even if nothing follows it."""
-        self._close()
+        self._end_step()
         self._end_turn()
         self.ready.append(ImportedBranch(self.path[-1][0] if self.path else None, time))

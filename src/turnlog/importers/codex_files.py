@@ -46,7 +46,7 @@ def is_old_header(record: dict[str, Any]) -> bool:
 
 
 def import_order(file: File) -> str:
-    """A key that puts reverts after all other files, oldest first, so that a thread's newest ends up live."""
+    """Sorts reverts after all other files, oldest first, so that a thread's newest ends up live."""
     return file.stem if file.layout == "codex" and _REVERTED(file.stem) else ""
 
 
@@ -54,7 +54,7 @@ def header(file: IO[bytes]) -> dict[str, Any]:
     """A fork's file may go on with its parent's header, so only the first line counts."""
     for number, _, line in lines(file):
         try:
-            kind, payload = _opened(decode(line, number, _RECORD), number)
+            kind, payload = _kind_and_payload(decode(line, number, _RECORD), number)
         except Damage:
             break
         return payload if kind == "session_meta" else {}
@@ -115,7 +115,7 @@ def _records(source: Source) -> Iterator[Record]:
     for count, (number, _, line) in enumerate(lines(source.file), 1):
         try:
             record = decode(line, number, _RECORD)
-            kind, payload = _opened(record, number)
+            kind, payload = _kind_and_payload(record, number)
         except Damage as damage:
             source.damaged(number, damage)
             continue
@@ -124,7 +124,7 @@ def _records(source: Source) -> Iterator[Record]:
         yield Record(kind, payload, ref, moment(record.get("timestamp")), ordinal, source, number)
 
 
-def _opened(record: dict[str, Any], number: int) -> tuple[str, dict[str, Any]]:
+def _kind_and_payload(record: dict[str, Any], number: int) -> tuple[str, dict[str, Any]]:
     """A record's kind and payload, in the current layout or in the older one that has no envelope."""
     if "payload" not in record and record.get("type") not in KINDS[:-1]:
         if "record_type" in record:

@@ -18,7 +18,7 @@ _BOOKKEEPING = (
     *("session_meta", "state", "world_state", "retained_context", "token_usage_record"),
     *("security_risk_score", "inter_agent_communication_metadata"),
 )
-# How the types begin of the events that draw the screen. What the model saw of them is in items.
+# The type prefixes of events that only draw the screen. What the model saw is in `response_item` records.
 _SCREEN_EVENTS = (
     *("user_message", "agent_", "item_", "task_", "turn_", "thread_", "context_compacted", "plan_", "undo_"),
     *("exec_", "patch_", "mcp_", "web_search_", "image_generation_", "view_image_", "dynamic_tool_", "hook_"),
@@ -39,7 +39,7 @@ def skip(record: Record) -> None:
 
 
 def as_entry(ref: str, item: Json, time: datetime | None) -> ImportedMessage:
-    """A store may hold the same line with Codex's own fields in its body, which is no conflict."""
+    """An earlier import may have kept Codex's own fields in the body. `growing` allows that difference."""
     message = as_message(item)
     if item.get("type") == "agent_message" and message.role == "user":
         ref += ".agent"

@@ -81,7 +81,7 @@ class Import:
     def into(
         self, store: Store, *, owner: str | None = None, progress: Callable[[int], object] | None = None
     ) -> ImportReport:
-        """Store them. `progress` is told of each further stretch of `size`, in bytes, that is done."""
+        """Store them. `progress` is called with each further number of bytes read, out of `size`."""
         if owner is not None and any(file.layout == EXPORT for file in self._files):
             raise TurnlogError("INVALID_OPTIONS", "an export names its own owners; import it with no owner")
         report = ImportReport([], self._skipped.copy(), list(self._problems), len(self._files))
@@ -155,7 +155,7 @@ class _Run:
                 return
 
     def _candidates(self, found: Found) -> Iterable[str]:
-        """Two conversations that only share a file name are never one, however alike they are."""
+        """The ids to try, in order. Conversations that only share a file name never get the same id."""
         if found.named and found.id in self._claimed:
             yield found.id
         number = self._unclaimed.get(found.id, 1)

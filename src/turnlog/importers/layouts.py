@@ -43,7 +43,7 @@ _ANY = msgspec.json.Decoder()
 
 
 class Unknown(InvalidFile):
-    """A file that holds no conversations. In a folder, that is no fault."""
+    """A file that holds no conversations. In a folder, it is skipped."""
 
 
 def recognise(file: IO[bytes]) -> str:
@@ -76,7 +76,7 @@ def recognise(file: IO[bytes]) -> str:
 
 
 def _begins_with_a_line(file: IO[bytes]) -> bool:
-    """Whether the first line is whole: that of a log that has been indented is only a bracket."""
+    """Whether the first line is a whole record. In a log that was pretty-printed it is only a brace."""
     file.seek(0)
     first, ended, _ = file.read(4096).replace(b"\0", b"").lstrip().partition(b"\n")
     return b"}\r{" not in first and not (ended and first.rstrip().endswith(b"{"))

@@ -42,22 +42,22 @@ class _Conversation(Tree):
         self.title = value.get("title") or chat.get("title")
         self.created, self.updated = value.get("created_at") or chat.get("timestamp"), value.get("updated_at")
         self.current = str(at(chat, "history", "currentId"))
-        self.parents = {key: str(at(node, "parentId")) for key, node in nodes.items()}
+        self.parents = {node_id: str(at(node, "parentId")) for node_id, node in nodes.items()}
         self._nodes = nodes
         self._system = at(chat, "params", "system") or chat.get("system")
         if self._system and isinstance(self._system, str):  # it comes before every first message
-            firsts = [key for key, parent in self.parents.items() if parent not in nodes]
+            firsts = [node_id for node_id, parent in self.parents.items() if parent not in nodes]
             self.parents |= dict.fromkeys(firsts, "#system") | {"#system": None}
 
-    def messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
-        if key not in self._nodes:
-            return [ImportedMessage(key, Message.system(self._system), growing=True)]
-        if not isinstance(node := self._nodes[key], dict):
+    def messages(self, node_id: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+        if node_id not in self._nodes:
+            return [ImportedMessage(node_id, Message.system(self._system), growing=True)]
+        if not isinstance(node := self._nodes[node_id], dict):
             raise Damage(0, "it is not an object")
         body, extra = app_fields.split(node)
         if not body.get("content") and isinstance(output := extra.get("output"), list):
-            said = [item for item in output if at(item, "type") == "message"]
-            body["content"] = "".join(reversed([text for name, text in strings(said) if name == "text"]))
-        entry = app_fields.entry(self.source, usable_id(key) or "?", Message.of(body), extra)
+            items = [item for item in output if at(item, "type") == "message"]
+            body["content"] = "".join(reversed([text for name, text in strings(items) if name == "text"]))
+        entry = app_fields.entry(self.source, usable_id(node_id) or "?", Message.of(body), extra)
         status = "error" if extra.get("error") else "cancelled" if extra.get("done") is False else "complete"
         return [replace(entry, status=status, growing=True)]

@@ -99,10 +99,10 @@ def _entries(source: Source, value: Any, line: int) -> list[Entry]:
             line = value.lines[int(index)]
         raise Damage(line, error.message, error.code) from None
     if isinstance(request, dict):
-        spelling = formats.get(format)
-        read = {"id", "title", "request", spelling.history_field}
-        if messages and len(messages) > _length(request[spelling.history_field]):
-            read.update(spelling.system_fields)
+        provider = formats.get(format)
+        read = {"id", "title", "request", provider.history_field}
+        if messages and len(messages) > _length(request[provider.history_field]):
+            read.update(provider.system_fields)
         for name in {*value, *request} - read:
             source.skip(f"`{name}` fields")
     return entries

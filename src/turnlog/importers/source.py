@@ -107,7 +107,7 @@ def strings(value: object) -> Iterator[tuple[str, str]]:
 
 
 def _is_content(name: str, text: str) -> bool:
-    """Whether a string may be something that was said, unlike an id, a time or a setting."""
+    """Whether a string may be the text of a message, unlike an id, a time or a setting."""
     return bool(text) and name not in _PLACES and (name.lower().endswith(_TEXT_FIELDS) or bool(_PROSE(text)))
 
 

@@ -30,15 +30,15 @@ class Tree(ABC):
         """Set the attributes from the file's value. Raises `Damage` if that is no conversation."""
 
     @abstractmethod
-    def messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
-        """A node's messages, given the one that they follow. An error costs only this node."""
+    def messages(self, node_id: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+        """A node's messages, given the one that they follow. An error skips only this node."""
 
     @property
     def name(self) -> str:
         return self.id or f"{self.source.stem}-{self._number}"
 
-    def damaged(self, key: str, error: TurnlogError) -> None:
-        cause = f"message {usable_id(key) or '?'} of conversation {self.name}: {error.message}"
+    def damaged(self, node_id: str, error: TurnlogError) -> None:
+        cause = f"message {usable_id(node_id) or '?'} of conversation {self.name}: {error.message}"
         self.source.damaged(self.line, TurnlogError(error.code, cause))
 
     def entries(self) -> Iterator[Entry]:
@@ -47,19 +47,19 @@ class Tree(ABC):
         cursor = current = None
         unreached = set(self.parents)
         pending: list[tuple[str, ImportedMessage | None]]  # nodes to come, with the message before each
-        pending = [(key, None) for key in reversed(self.children.get(None, []))]
+        pending = [(node_id, None) for node_id in reversed(self.children.get(None, []))]
         while pending:
-            key, before = pending.pop()
-            unreached.remove(key)
-            for entry in self._sound_messages(key, before):
+            node_id, before = pending.pop()
+            unreached.remove(node_id)
+            for entry in self._readable_messages(node_id, before):
                 if cursor is not before:
                     yield ImportedBranch(before.ref if before else None)
                 yield entry
                 cursor = before = entry
-            current = before if key == self.current else current
-            pending += [(child, before) for child in reversed(self.children.get(key, []))]
-        for key in sorted(unreached):
-            self.damaged(key, Damage(0, "its line of parents runs in a circle"))
+            current = before if node_id == self.current else current
+            pending += [(child, before) for child in reversed(self.children.get(node_id, []))]
+        for node_id in sorted(unreached):
+            self.damaged(node_id, Damage(0, "its line of parents runs in a circle"))
         if cursor is None:
             self.source.skip("empty conversations")
             return
@@ -68,19 +68,19 @@ class Tree(ABC):
 
     def _link(self) -> None:
         """The live branch is written last, so that no rewind is needed to get back to it."""
-        live, key = set(), self.current
-        while key in self.parents and key not in live:
-            live.add(key)
-            key = self.parents[key]
-        for key in sorted(self.parents, key=live.__contains__):
-            parent = self.parents[key]
-            self.children.setdefault(parent if parent in self.parents else None, []).append(key)
+        live, node_id = set(), self.current
+        while node_id in self.parents and node_id not in live:
+            live.add(node_id)
+            node_id = self.parents[node_id]
+        for node_id in sorted(self.parents, key=live.__contains__):
+            parent = self.parents[node_id]
+            self.children.setdefault(parent if parent in self.parents else None, []).append(node_id)
 
-    def _sound_messages(self, key: str, before: ImportedMessage | None) -> list[ImportedMessage]:
+    def _readable_messages(self, node_id: str, before: ImportedMessage | None) -> list[ImportedMessage]:
         try:
-            return self.messages(key, before)
+            return self.messages(node_id, before)
         except TurnlogError as error:
-            self.damaged(key, error)
+            self.damaged(node_id, error)
             return []
 
 

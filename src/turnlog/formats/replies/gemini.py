@@ -40,11 +40,11 @@ def _failure(response: Json) -> Failure | None:
 
 def _usage(response: Json) -> Usage | None:
     usage = inner(response, key_in(response, "usageMetadata"))
-    prompt, said, thought, cached = [
+    prompt, output, thought, cached = [
         count(usage, key_in(usage, f"{name}TokenCount"))
         for name in ("prompt", "candidates", "thoughts", "cachedContent")
     ]
-    return Usage(prompt, said + thought, cached) if prompt or said or thought else None
+    return Usage(prompt, output + thought, cached) if prompt or output or thought else None
 
 
 class GeminiAssembler(Assembler):
@@ -52,11 +52,11 @@ class GeminiAssembler(Assembler):
 
     def __init__(self) -> None:
         self._parts: list[tuple[Json, list[str] | None]] = []
-        self._pieced: dict[int, PartialCall] = {}  # by the index of its part
+        self._partial_calls: dict[int, PartialCall] = {}  # by the index of its part
         self._usage: Usage | None = None
         self._stop_reason: str | None = None
         self._error: Failure | None = None
-        self._shown = 0
+        self._block_index = 0
         self._last_kind = ""
 
     def feed(self, chunk: Json) -> Sequence[Delta]:
@@ -70,13 +70,13 @@ class GeminiAssembler(Assembler):
         return [delta for part in parts if (delta := self._add(part))]
 
     def _add(self, written: Json) -> Delta | None:
-        call, last = either(written, "functionCall"), next(reversed(self._pieced.values()), None)
+        call, last = either(written, "functionCall"), next(reversed(self._partial_calls.values()), None)
         if last and last.is_open and type(call) is dict and not call.get("name"):
             last.add(written)
             return None
         part = gemini_parts.read(written)
         if is_partial(written):
-            self._pieced.setdefault(len(self._parts), PartialCall()).add(written)
+            self._partial_calls.setdefault(len(self._parts), PartialCall()).add(written)
         if "text" not in written or not written.keys() <= {"text", "thought"}:
             self._parts.append((written, None))
         elif self._parts and (texts := self._parts[-1][1]) is not None and part.kind == self._last_kind:
@@ -85,12 +85,12 @@ class GeminiAssembler(Assembler):
             self._parts.append((written, [part.text]))
         else:
             return None
-        self._shown += part.kind != self._last_kind or part.kind == "tool_call"
+        self._block_index += part.kind != self._last_kind or part.kind == "tool_call"
         self._last_kind = part.kind
         if part.kind == "tool_call":
-            return Delta(self._shown, "tool", part.text, part.name)
+            return Delta(self._block_index, "tool", part.text, part.name)
         if part.text and (part.kind == "text" or part.kind == "thinking"):
-            return Delta(self._shown, part.kind, part.text)
+            return Delta(self._block_index, part.kind, part.text)
         return None
 
     def reply(self) -> Reply | None:
@@ -99,6 +99,6 @@ class GeminiAssembler(Assembler):
         if self._stop_reason is None:
             return None
         parts = [part if texts is None else {**part, "text": "".join(texts)} for part, texts in self._parts]
-        for index, call in self._pieced.items():
+        for index, call in self._partial_calls.items():
             parts[index] = call.part()
         return Reply([{"role": "model", "parts": parts}] if parts else [], self._usage, self._stop_reason)

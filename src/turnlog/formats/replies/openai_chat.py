@@ -6,7 +6,7 @@ from typing import Any, Literal
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, invalid, is_cut, objects, optional
 from turnlog.formats.failures import failure
-from turnlog.formats.shapes import Vouched
+from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
 
@@ -33,7 +33,7 @@ def read_reply(response: Json) -> Reply:
     usage = _usage(response.get("usage"))
     if error := _failure(choices[0]):
         return Reply([], usage, error=error)
-    return Reply([Vouched(message)], usage, optional(choices[0], "finish_reason"))
+    return Reply([Unchecked(message)], usage, optional(choices[0], "finish_reason"))
 
 
 def _failure(choice: Json) -> Failure | None:
@@ -59,7 +59,7 @@ class ChatAssembler(Assembler):
         self._message: Json = {"role": "assistant", "content": None}
         self._other_blocks: list[Json] = []  # of a content that comes as a list
         self._calls: list[Json] = []
-        self._slots: dict[object, int] = {}
+        self._entry_by_index: dict[object, int] = {}
         self._usage: Usage | None = None
         self._stop_reason: str | None = None
         self._error: Failure | None = None
@@ -100,11 +100,11 @@ class ChatAssembler(Assembler):
 
     def _call(self, fragment: Json) -> Delta:
         index = count(fragment, "index")
-        slot = self._slots.get(index)
-        if slot is None or _begins_another(fragment, self._calls[slot]):
-            slot = self._slots[index] = len(self._calls)
+        entry = self._entry_by_index.get(index)
+        if entry is None or _begins_another(fragment, self._calls[entry]):
+            entry = self._entry_by_index[index] = len(self._calls)
             self._calls.append({})
-        call = self._calls[slot]
+        call = self._calls[entry]
         for key, value in fragment.items():
             if key != "index" and value is not None:
                 _add(call, key, value)
@@ -113,7 +113,7 @@ class ChatAssembler(Assembler):
         if (name := optional(added, "name")) and name != call[kind]["name"]:
             call[kind]["name"] = f"{call[kind]['name']}{name}"
         text = optional(added, "arguments") or optional(added, "input") or ""
-        return Delta(_FIRST_CALL + slot, "tool", text, optional(inner(call, kind), "name"))
+        return Delta(_FIRST_CALL + entry, "tool", text, optional(inner(call, kind), "name"))
 
     def reply(self) -> Reply | None:
         if self._error:
@@ -122,15 +122,15 @@ class ChatAssembler(Assembler):
             return None
         message = _joined(self._message)
         if self._other_blocks:
-            said = [{"type": "text", "text": message["content"]}] if message["content"] else []
-            message["content"] = [*self._other_blocks, *said]
+            text = [{"type": "text", "text": message["content"]}] if message["content"] else []
+            message["content"] = [*self._other_blocks, *text]
         if self._calls:
             message["tool_calls"] = [{"id": "", "type": "function"} | _joined(call) for call in self._calls]
-        return Reply([Vouched(message)], self._usage, self._stop_reason)
+        return Reply([Unchecked(message)], self._usage, self._stop_reason)
 
 
 def _begins_another(fragment: Json, call: Json) -> bool:
-    """Some servers give all calls one index. A new id parts them, or else a name after whole arguments."""
+    """Some servers give all calls one index. A new id, or a name after whole arguments, starts a call."""
     if (id := fragment.get("id")) and call.get("id"):
         return bool(id != call["id"])
     function = inner(fragment, "function")
@@ -160,9 +160,9 @@ def _add(whole: Json, key: str, value: object) -> None:
         if type(held) is not list:
             held = whole[key] = []
         for item in value:
-            slot = {"item": held.pop() if held and _continues(held[-1], item) else None}
-            _add(slot, "item", item)
-            held.append(slot["item"])
+            entry = {"item": held.pop() if held and _continues(held[-1], item) else None}
+            _add(entry, "item", item)
+            held.append(entry["item"])
     else:
         whole[key] = value
 

@@ -6,7 +6,7 @@ from typing import Literal
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, objects, optional
 from turnlog.formats.failures import failure
-from turnlog.formats.shapes import Vouched
+from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Usage
 from turnlog.values import Json
 
@@ -36,11 +36,11 @@ def read_reply(response: Json) -> Reply:
     if status in ("queued", "in_progress"):  # a background job, whose items are not final
         return Reply([], usage, status)
     reason = optional(inner(response, "incomplete_details"), "reason") or status
-    return Reply([Vouched(item) for item in items], usage, reason)
+    return Reply([Unchecked(item) for item in items], usage, reason)
 
 
 class ResponsesAssembler(Assembler):
-    """The last event repeats the whole output, so deltas are only for show."""
+    """The last event repeats the whole output, so deltas are only displayed."""
 
     def __init__(self) -> None:
         self._done: dict[int, Json] = {}

@@ -8,8 +8,8 @@ from turnlog.formats.blocks import invalid, objects, optional
 from turnlog.formats.gemini_parts import either, key_in
 from turnlog.values import Json
 
-_STEP = re.compile(r"""\.([^.\[]+)|\[([0-9]{1,9})\]|\[(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)")\]""")
-_PATH = re.compile(rf"\$(?:{_STEP.pattern})+")
+_SEGMENT = re.compile(r"""\.([^.\[]+)|\[([0-9]{1,9})\]|\[(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)")\]""")
+_PATH = re.compile(rf"\$(?:{_SEGMENT.pattern})+")
 _STREAMING = ("partialArgs", "partial_args", "willContinue", "will_continue")
 
 
@@ -50,7 +50,7 @@ class PartialCall:
             self._texts[path][2].append(str(text or ""))
             return
         holder, key = self._place(path)
-        whole = int(number) if type(number) is float and number.is_integer() else number  # a double there
+        whole = int(number) if type(number) is float and number.is_integer() else number  # sent as a double
         holder[key] = next((value for value in (text, whole, flag) if value is not None), None)
         if type(text) is str:
             self._texts[path] = holder, key, [text]
@@ -62,7 +62,7 @@ class PartialCall:
             raise refusal
         holder: Any = {"$": self._arguments}
         key: str | int = "$"
-        for name, index, single, double in _STEP.findall(path):
+        for name, index, single, double in _SEGMENT.findall(path):
             if holder[key] is None:
                 holder[key] = [] if index else {}
             holder, key = (
