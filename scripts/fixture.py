@@ -1,8 +1,9 @@
 """Writes the store in tests/fixtures that holds later releases to this format, and what it must give.
 
-python scripts/fixture.py
+python scripts/fixture.py [FOLDER]
 
-Once a format version is released, its files are never written again.
+Run it once, as a format version is released, and never write those files again. Until then the tests run it
+with a folder of their own.
 """
 
 import copy
@@ -40,6 +41,7 @@ def tool_loop(chat: Conversation) -> None:
     with chat.turn("Where is order 7? 注文はどこ？ 📦", key="order-7") as turn:
         ask(turn, chat.format, Say("Let me look.", [("lookup", {"order": 7})], "It needs the tool."))
         turn.pause()
+    chat.enqueue("It is a gift.")
     with chat.resume(turn.id) as turn:
         with turn.tool(turn.pending()[0]) as tool:
             tool.complete({"status": "shipped"})
@@ -104,7 +106,7 @@ def imported(chat: Conversation) -> None:
 
 def main() -> None:
     logging.getLogger("turnlog").setLevel(logging.ERROR)  # one compaction is meant to fail
-    stem = FOLDER / f"format-{FORMAT_VERSION}"
+    stem = Path(sys.argv[1] if sys.argv[1:] else FOLDER) / f"format-{FORMAT_VERSION}"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "store.db"
         with Store(path) as store:

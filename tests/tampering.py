@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 
 from tests.scripted import asks, assistant, exchange, user
 from turnlog import LayeredCompactor
-from turnlog.log.events import GENESIS, link
+from turnlog.log.codec import link
+from turnlog.log.events import GENESIS
 
 
 def eventful(store, id="c", owner="ann"):

@@ -1,7 +1,12 @@
-"""A store and an export that were written once, by scripts/fixture.py. Every release must read them."""
+"""A store and an export that were written once, by scripts/fixture.py. Every release must read them.
+
+A format that is not released yet has no files, so its sample is written as the tests run.
+"""
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -32,12 +37,20 @@ def observed(store):
     return found
 
 
-def copy_of(version, tmp_path):
-    return shutil.copyfile(FOLDER / f"format-{version}.sqlite", tmp_path / "copy.db")
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    folder = shutil.copytree(FOLDER, tmp_path_factory.mktemp("samples"), dirs_exist_ok=True)
+    if not (folder / f"format-{FORMAT_VERSION}.sqlite").exists():
+        subprocess.run([sys.executable, FOLDER.parents[1] / "scripts/fixture.py", folder], check=True)
+    return folder
 
 
-def check(store, version):
-    expected = json.loads((FOLDER / f"format-{version}.json").read_bytes())
+def copy_of(samples, version, tmp_path):
+    return shutil.copyfile(samples / f"format-{version}.sqlite", tmp_path / "copy.db")
+
+
+def check(store, samples, version):
+    expected = json.loads((samples / f"format-{version}.json").read_bytes())
     assert store.verify().problems == []
     assert observed(store) == expected["conversations"]
     assert len(store.search("shipped", owner="ada")) >= 4
@@ -53,20 +66,20 @@ def check(store, version):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_store_of_each_format_replays_its_calls_and_goes_on(version, tmp_path):
-    with Store(copy_of(version, tmp_path)) as store:
-        check(store, version)
+def test_a_store_of_each_format_replays_its_calls_and_goes_on(samples, version, tmp_path):
+    with Store(copy_of(samples, version, tmp_path)) as store:
+        check(store, samples, version)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_so_does_an_export(version, store):
-    with (FOLDER / f"format-{version}.jsonl").open("rb") as lines:
+def test_so_does_an_export(samples, version, store):
+    with (samples / f"format-{version}.jsonl").open("rb") as lines:
         store.restore(lines)
-    check(store, version)
+    check(store, samples, version)
 
 
-def test_the_newest_has_every_kind_of_event_and_every_status(tmp_path):
-    with Store(copy_of(FORMAT_VERSION, tmp_path), readonly=True) as store:
+def test_the_newest_has_every_kind_of_event_and_every_status(samples, tmp_path):
+    with Store(copy_of(samples, FORMAT_VERSION, tmp_path), readonly=True) as store:
         events = [event for info in store.conversations() for event in store.conversation(info.id).events()]
     assert {event.kind for event in events} == {kind.__struct_config__.tag for kind in get_args(Header)}
     assert {event.status for event in events} == set(get_args(Status))

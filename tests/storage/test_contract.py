@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.scripted import refused
-from turnlog.log.rows import Commit, Head, Live, Row
+from turnlog.log.rows import Block, Commit, Head, Live, Row
 from turnlog.storage import open_backend
 
 
@@ -18,10 +18,10 @@ def backend(target):
         yield backend
 
 
-def step(head, *bodies, label=None, live=(), settled=(), erased=(), **fields):
+def step(head, *bodies, lookup=None, live=(), settled=(), erased=(), **fields):
     """A commit on top of a head."""
     rows = [
-        Row(seq, label, b'{"seq":%d}' % seq, os.urandom(32), body and os.urandom(16), body)
+        Row(seq, lookup, b'{"seq":%d}' % seq, os.urandom(32), body and os.urandom(16), body)
         for seq, body in enumerate(bodies, head.position + 1)
     ]
     moved = replace(head, revision=head.revision + 1, position=head.position + len(rows), **fields)
@@ -38,19 +38,27 @@ def test_a_commit_comes_back_as_it_was_given(backend):
     assert backend.head("c") is None
     body = '"\\u0000 é 東京 🙂 \\\\x"'.encode()
     commit = step(
-        Head("c"), body, None, label="é", checkpoint=1, created=-5, updated=2**60, owner="ö", family="f"
+        Head("c"), body, None, lookup="é", checkpoint=1, created=-5, updated=2**60, owner="ö", family="f"
     )
     head = apply(backend, commit)
     assert backend.head("c") == head
     assert backend.rows(head, 1, 9) == commit.rows
-    assert backend.read(head, [(1, 2)]) == (b'{"seq":1}\n{"seq":2}', body + b"\n")
+    assert backend.read(head, [(1, 2)]) == Block(b'{"seq":1}\n{"seq":2}', [body, b""])
+
+
+def test_a_body_may_be_any_bytes(backend):
+    bodies = [b"\0", b"\n\n", None, bytes(range(256)), b" \xff\xfe\0a \n", os.urandom(100_000)]
+    head = apply(backend, step(Head("c"), *bodies))
+    assert backend.read(head, [(1, 6)]).bodies == [body or b"" for body in bodies]
+    assert backend.read(head, [(1, 2), (4, 5)]).bodies == bodies[:2] + bodies[3:5]
+    assert [row.body for row in backend.rows(head, 1, 6)] == bodies
 
 
 def test_spans_are_read_in_order(backend):
     head = apply(backend, step(Head("c"), *(b"%d" % n for n in range(1, 301))))
     apply(backend, step(Head("d"), b"0", b"0"))
-    assert backend.read(head, [(2, 3), (99, 101), (300, 305)])[1] == b"2\n3\n99\n100\n101\n300"
-    assert backend.read(head, [(301, 302)]) == backend.read(head, []) == (b"", b"")
+    assert backend.read(head, [(2, 3), (99, 101), (300, 305)]).bodies == b"2 3 99 100 101 300".split()
+    assert backend.read(head, [(301, 302)]) == backend.read(head, []) == Block(b"", [])
 
 
 def test_a_commit_on_a_head_that_has_moved_changes_nothing(backend):
@@ -60,7 +68,7 @@ def test_a_commit_on_a_head_that_has_moved_changes_nothing(backend):
     assert [bool(key) for key in backend.commit(late)] == [False, True]
     assert backend.commit([step(Head("c"), b"9")]) == [0]
     assert backend.head("c") == second
-    assert backend.read(second, [(1, 9)])[1] == b"1"
+    assert backend.read(second, [(1, 9)]).bodies == [b"1"]
     assert len(backend.live(second)) == 1
 
 
@@ -74,11 +82,11 @@ def test_commits_that_come_together_apply_as_they_would_alone(backend, overtaken
     assert new == backend.head("new").key
     for n, (commit, key) in enumerate(zip(commits, keys, strict=True)):
         head = backend.head(f"c{n}")
-        found = key, head, backend.read(head, [(1, 9)])[1], [live.data for live in backend.live(head)]
+        found = key, head, backend.read(head, [(1, 9)]).bodies, [live.data for live in backend.live(head)]
         if n in rivals:
-            assert found == (0, rivals[n], b"1\n9", [b"old"])
+            assert found == (0, rivals[n], [b"1", b"9"], [b"old"])
         else:
-            assert found == (head.key, commit.head, b"1\n2\n", [b"new"])
+            assert found == (head.key, commit.head, [b"1", b"2", b""], [b"new"])
 
 
 def test_one_of_many_rivals_wins_each_round(backend):
@@ -100,14 +108,14 @@ def test_a_commit_that_fails_halfway_leaves_nothing(backend):
     assert (backend.head("c"), backend.live(head), len(backend.rows(head, 1, 9))) == (head, [], 1)
 
 
-def test_labels_are_found_up_to_a_position(backend):
+def test_lookups_are_found_up_to_a_position(backend):
     id, long = os.urandom(512).hex(), os.urandom(3000).hex()
     head = Head(id, owner=os.urandom(512).hex())
-    for label in ("a", None, "a", long, "A"):
-        head = apply(backend, step(head, b"0", label=label))
-    apply(backend, step(Head("other"), b"0", label="b"))
-    assert [backend.labelled(head, "a", at) for at in range(6)] == [0, 1, 1, 3, 3, 3]
-    assert [backend.labelled(head, label, 5) for label in (long, long[:-1], "b")] == [4, 0, 0]
+    for lookup in ("a", None, "a", long, "A"):
+        head = apply(backend, step(head, b"0", lookup=lookup))
+    apply(backend, step(Head("other"), b"0", lookup="b"))
+    assert [backend.look_up(head, "a", at) for at in range(6)] == [0, 1, 1, 3, 3, 3]
+    assert [backend.look_up(head, lookup, 5) for lookup in (long, long[:-1], "b")] == [4, 0, 0]
 
 
 def test_live_rows_are_replaced_and_settled(backend):
@@ -129,9 +137,9 @@ def test_erasing_takes_salt_and_body_alone(backend):
     other = apply(backend, step(Head("d"), b"1"))
     head = apply(backend, step(apply(backend, commit), b"4", erased=[1, 3]))
     backend.purge_erased()
-    assert backend.read(head, [(1, 4)])[1] == b"\n2\n\n4"
+    assert backend.read(head, [(1, 4)]).bodies == [b"", b"2", b"", b"4"]
     assert backend.rows(head, 1, 1) == [replace(commit.rows[0], salt=None, body=None)]
-    assert backend.read(other, [(1, 1)])[1] == b"1"
+    assert backend.read(other, [(1, 1)]).bodies == [b"1"]
 
 
 def test_heads_are_listed_by_time_then_by_the_bytes_of_the_id(backend):
@@ -159,17 +167,17 @@ def test_heads_are_listed_by_time_then_by_the_bytes_of_the_id(backend):
 
 
 def test_a_deleted_conversation_is_not_confused_with_its_successor(backend):
-    stale = apply(backend, step(Head("c"), b"1", label="k"))
+    stale = apply(backend, step(Head("c"), b"1", lookup="k"))
     old = apply(backend, step(stale, b"2", live=[Live(1, 1, b"x")]))
     assert not backend.delete(stale)
     assert backend.delete(old)
     assert backend.head("c") is None
-    new = apply(backend, step(Head("c"), b"7", label="k", live=[Live(5, 0)]))
+    new = apply(backend, step(Head("c"), b"7", lookup="k", live=[Live(5, 0)]))
     assert new.key != old.key and new.revision == stale.revision
     assert backend.commit([step(stale, b"2")]) == [0]
     assert not backend.delete(stale)
-    assert (backend.rows(old, 1, 9), backend.live(old), backend.labelled(old, "k", 9)) == ([], [], 0)
-    assert (backend.read(new, [(1, 9)])[1], len(backend.live(new))) == (b"7", 1)
+    assert (backend.rows(old, 1, 9), backend.live(old), backend.look_up(old, "k", 9)) == ([], [], 0)
+    assert (backend.read(new, [(1, 9)]).bodies, len(backend.live(new))) == ([b"7"], 1)
 
 
 def test_logs_are_surveyed_in_the_order_they_began(backend):
@@ -178,14 +186,14 @@ def test_logs_are_surveyed_in_the_order_they_began(backend):
 
 
 def test_a_head_is_mended_only_to_fit_its_log(backend):
-    head = apply(backend, step(Head("c"), b"1", b"2", label="old"))
+    head = apply(backend, step(Head("c"), b"1", b"2", lookup="old"))
     apply(backend, step(Head("taken"), b"1"))
     assert not backend.repair_head(replace(head, position=1), {})
     assert not backend.repair_head(replace(head, id="taken"), {})
     assert backend.repair_head(replace(head, owner="u"), {1: "new", 2: None})
     mended = backend.head("c")
     assert mended == replace(head, owner="u", revision=mended.revision) and mended.revision > head.revision
-    assert [row.label for row in backend.rows(head, 1, 2)] == ["new", None]
+    assert [row.lookup for row in backend.rows(head, 1, 2)] == ["new", None]
 
 
 def test_a_reader_reads_and_cannot_write(backend, target):

@@ -213,7 +213,7 @@ def reads(store, monkeypatch):
         reads.append((name, found := read(*args)))
         return found
 
-    for name in ("head", "read", "labelled", "live", "live_from"):
+    for name in ("head", "read", "look_up", "live", "live_from"):
         monkeypatch.setattr(backend, name, partial(spy, name, getattr(backend, name)))
     return reads
 

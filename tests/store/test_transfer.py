@@ -183,7 +183,7 @@ def test_a_spoilt_export_is_refused_with_nothing_stored(spoil, words):
 
 def test_a_newer_format_and_wrong_arguments(store):
     with refused("FORMAT_TOO_NEW"):
-        store.restore([b'{"turnlog":"export","version":2}'])
+        store.restore([b'{"turnlog":"export","version":99}'])
     for wrong in ("export.jsonl", None, [1]):
         with refused("INVALID_OPTIONS"):
             store.restore(wrong)

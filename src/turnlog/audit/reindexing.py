@@ -1,19 +1,19 @@
-"""Building all that is derived again from the logs: the conversation list, the labels, the search index."""
+"""Building all that is derived again from the logs: the conversation list, the lookups, the search index."""
 
 from turnlog.audit.salvage import Problem, Selection, Stored, inspect_rows, stored_logs
 from turnlog.engine.commit_loop import Engine
-from turnlog.log.rows import Head, advanced, label_of
+from turnlog.log.rows import Head, advanced, lookup_of
 from turnlog.search import searching
 from turnlog.storage.contract import Backend
 
 
 def reindex(engine: Engine) -> None:
-    """Blocks. It mends all that it can, and only then raises for a log that is itself damaged."""
+    """Blocks. It repairs all that it can, and only then raises for a log that is itself damaged."""
     engine.check_writable()
     problems = [
         problem
         for stored in stored_logs(engine.backend, Selection())
-        if (problem := stored if isinstance(stored, Problem) else _mend(engine.backend, stored))
+        if (problem := stored if isinstance(stored, Problem) else _repair(engine.backend, stored))
     ]
     engine.cache.clear()
     searching.reset(engine)
@@ -21,11 +21,11 @@ def reindex(engine: Engine) -> None:
         raise problems[0].error("`turnlog verify` lists all such damage, and `turnlog copy` saves the rest")
 
 
-def _mend(backend: Backend, stored: Stored) -> Problem | None:
+def _repair(backend: Backend, stored: Stored) -> Problem | None:
     while True:
         head = stored.head
         derived = Head("", head.key, head.revision)
-        labels: dict[int, str | None] = {}
+        lookups: dict[int, str | None] = {}
         broken = None
         for event in inspect_rows(backend, head, stored.last):
             if (header := event.header) is None:
@@ -34,12 +34,12 @@ def _mend(backend: Backend, stored: Stored) -> Problem | None:
             if header.seq == 1 and header.origin:
                 derived = Head(header.origin.conversation, head.key, head.revision)
             derived = advanced(derived, [header], event.row.hash)
-            if event.row.label != (label := label_of(header)):
-                labels[header.seq] = label
+            if event.row.lookup != (lookup := lookup_of(header)):
+                lookups[header.seq] = lookup
         # The old entry is the only evidence of a cut tail, so it must not be made to agree with the rest.
         broken = broken or (stored.cut() if head.hash != derived.hash else None)
-        settled = (broken and stored.listed) or not derived.id or (derived == head and not labels)
-        if settled or backend.repair_head(derived, labels):
+        leave_alone = (broken and stored.listed) or not derived.id or (derived == head and not lookups)
+        if leave_alone or backend.repair_head(derived, lookups):
             return Problem(head.id, *broken) if broken and not stored.is_erased(backend) else None
         now = stored.again(backend)
         if now is None:

@@ -1,6 +1,6 @@
 """Reading logs that may be damaged, trusting nothing that is derived. It blocks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -10,10 +10,11 @@ from msgspec.structs import asdict
 
 from turnlog.engine.commit_loop import owned
 from turnlog.errors import TurnlogError
-from turnlog.log.events import GENESIS, Header, body_digest, link
-from turnlog.log.rows import Head, Row, RowReader
+from turnlog.log.codec import Checked, link
+from turnlog.log.events import GENESIS
+from turnlog.log.row_reader import RowReader
+from turnlog.log.rows import Head, Row
 from turnlog.log.spans import BLOCK
-from turnlog.projections.reader import header_decoder
 from turnlog.storage.contract import Backend
 
 _BLOCK_BYTES = 4 * 1024 * 1024  # what a read aims at, so that large bodies come a few at a time
@@ -63,15 +64,6 @@ class Stored(Struct):
     def cut(self) -> tuple[int, str] | None:
         """Where the list knows of events past the last row."""
         return _missing(self.last + 1, self.head.position) if self.head.position > self.last else None
-
-
-class Checked(Struct, gc=False):
-    """One position of a log, or the first of several that have no row."""
-
-    position: int
-    header: Header | None  # `None` unless it is on the chain
-    row: Row
-    fault: str = ""
 
 
 class Selection(Struct, frozen=True):
@@ -135,24 +127,11 @@ def inspect_rows(backend: RowReader, head: Head, last: int, after: Row | None = 
             yield _gap(position + 1, row.seq - 1)
             previous = []
         position = row.seq
-        checked = check_row(row, previous)
+        checked = backend.codec.check(row, previous)
         yield checked
         previous = [row.hash, *([link(previous[0], row.header)] if checked.fault and previous else ())]
     if position < last:
         yield _gap(position + 1, last)
-
-
-def check_row(row: Row, previous: Sequence[bytes]) -> Checked:
-    """Check an event against its digest and the hash before it, where that is known."""
-    try:
-        header = header_decoder.decode(row.header)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        return Checked(row.seq, None, row, f"the header cannot be read ({error})")
-    if header.seq != row.seq or (previous and row.hash not in [link(hash, row.header) for hash in previous]):
-        return Checked(row.seq, None, row, "the header does not match the hash chain")
-    if (row.body or row.salt) and body_digest(row.salt or b"", row.body or b"") != header.digest:
-        return Checked(row.seq, header, row, "the body does not match its digest")
-    return Checked(row.seq, header, row)
 
 
 def _gap(first: int, last: int) -> Checked:

@@ -12,7 +12,7 @@ from turnlog.engine.commit_loop import Engine
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.events import AmendHeader, CallHeader, Header, Receipt
 from turnlog.log.redactions import MissingBodies, erased_by
-from turnlog.log.rows import Head, Row, advanced, label_of
+from turnlog.log.rows import Head, Row, advanced, lookup_of
 from turnlog.projections import receipts
 from turnlog.projections.integrity import Ledger
 from turnlog.projections.reader import Log
@@ -79,7 +79,7 @@ def _verify_log(backend: Backend, stored: Stored, kept: bytes | None, report: Re
             derived = advanced(derived, [header], row.hash)
             kept = None if kept == row.hash else kept
             missing.add(header, has_body=bool(row.body or fault))  # a damaged body is reported as that
-            if row.label != label_of(header):
+            if row.lookup != lookup_of(header):
                 fault = fault or "the event's index entry does not agree with its header" + _REINDEX
         if header is not None and whole:
             fault = ledger.add(header) or fault

@@ -10,7 +10,7 @@ from turnlog.commands.settling import recover
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Header, MessageHeader, Record
 from turnlog.log.messages import Flag, Message, Part
-from turnlog.log.rows import key_label
+from turnlog.log.rows import idempotency_lookup
 from turnlog.projections.stored import as_message
 
 
@@ -66,7 +66,7 @@ def append(
 def keyed(batch: Batch, key: str) -> Header | None:
     """The event that first used a key."""
     log = batch.log
-    position = log.head.key and log.backend.labelled(log.head, key_label(key), log.head.position)
+    position = log.head.key and log.backend.look_up(log.head, idempotency_lookup(key), log.head.position)
     return log.record(position).header if position else None
 
 

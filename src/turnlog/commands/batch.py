@@ -1,6 +1,5 @@
 """The events of one commit. Every write goes through here, and so through the transition table."""
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -22,19 +21,15 @@ from turnlog.log.events import (
     Stamp,
     Status,
     WorkHeader,
-    body_digest,
-    link,
 )
 from turnlog.log.lifecycle import check_transition
 from turnlog.log.messages import Message
-from turnlog.log.rows import LEASE, Commit, Live, Row, advanced, label_of
+from turnlog.log.rows import LEASE, Commit, Live, Row, advanced
 from turnlog.projections.reader import Log
 from turnlog.projections.state import State
 from turnlog.projections.stored import stored_body
 
 H = TypeVar("H", bound=Header)
-
-_SALT = 16
 
 
 def _storable(stamp: object) -> Stamp:
@@ -59,14 +54,13 @@ class Batch:
         self.on_commit: list[Callable[[], object]] = []
         self._state = state.branch()
         self._count = state.count
-        self._hash = log.head.hash
+        self._writer = log.backend.codec.writer(log.head.hash)
         self._rows: list[Row] = []
         self._headers: list[Header] = []
         self._bodies: list[bytes] = []
         self._folded = 0
         self._time = time.time_ns() // 1000
-        self._random = os.urandom(4 + 6 * _SALT)
-        self._token, self._used = self._random[:4].hex(), 4
+        self._token = self._writer.random_bytes(4).hex()
 
     @property
     def state(self) -> State:
@@ -96,14 +90,7 @@ class Batch:
         header.time = header.time or self._time
         if seq == 1:
             header.origin = self.origin
-        salt = None
-        if body:
-            if self._used == len(self._random):
-                self._random, self._used = os.urandom(64 * _SALT), 0
-            salt = self._random[self._used : self._used + _SALT]
-            self._used += _SALT
-            header.digest = body_digest(salt, body)
-        self._append(header, values.encode(header), salt, body)
+        self._append(header, self._writer.encode(header, body), body)
         return header
 
     def add_message(self, message: Message, **fields: Any) -> Message:
@@ -127,7 +114,7 @@ class Batch:
 
     def add_copy(self, header: Header, row: Row) -> None:
         """Append another log's event, with its id, time and salt. Call `resume_from` before adding more."""
-        self._append(header, row.header, row.salt, row.body or b"")
+        self._append(header, self._writer.copy(header, row), row.body or b"")
 
     def resume_from(self, state: State) -> None:
         """Take this as the state after the copied events."""
@@ -141,15 +128,14 @@ class Batch:
         if not (self._rows or self.live or self.settled):
             return None
         sync = self.sync and bool(self._rows)  # live rows are worth nothing once the power has gone
-        head = advanced(self.log.head, self._headers, self._hash)
+        head = advanced(self.log.head, self._headers, self._writer.hash)
         return Commit(
             replace(head, revision=head.revision + 1), self._rows, self.live, self.settled, self.erased, sync
         )
 
-    def _append(self, header: Header, encoded: bytes, salt: bytes | None, body: bytes) -> None:
+    def _append(self, header: Header, row: Row, body: bytes) -> None:
         self.position = header.seq
-        self._hash = link(self._hash, encoded)
-        self._rows.append(Row(header.seq, label_of(header), encoded, self._hash, salt, body or None))
+        self._rows.append(row)
         self._headers.append(header)
         self._bodies.append(body)
 

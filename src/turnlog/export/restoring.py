@@ -9,14 +9,15 @@ import msgspec
 from msgspec import Struct, field
 
 from turnlog import checks, values
-from turnlog.audit.salvage import UNEXPLAINED, Checked, Problem, check_row
+from turnlog.audit.salvage import UNEXPLAINED, Problem
 from turnlog.engine.commit_loop import Engine
 from turnlog.errors import Code, InvalidOptions, TurnlogError, shown
 from turnlog.export.lines import DamageLine, EndLine, EventLine, HeadLine, Line, StartLine
 from turnlog.export.merging import Merger
+from turnlog.log.codec import Checked, Codec
 from turnlog.log.events import FORMAT_VERSION, GENESIS
 from turnlog.log.redactions import MissingBodies
-from turnlog.log.rows import Row, label_of
+from turnlog.log.rows import Row, lookup_of
 from turnlog.projections.integrity import Ledger
 
 _decode_line = msgspec.json.Decoder(Line).decode
@@ -54,7 +55,7 @@ class _NotTheirs(_Refused):
 
 def restore(engine: Engine, lines: Iterable[bytes], owner: str | None) -> Restored:
     engine.check_writable()
-    reader, number = _Reader(merger := Merger(engine), owner), 0
+    reader, number = _Reader(merger := Merger(engine), engine.backend.codec, owner), 0
     try:
         for number, line in enumerate(_split(lines), 1):  # noqa: B007 (the error names it)
             if line is None:
@@ -69,6 +70,10 @@ def restore(engine: Engine, lines: Iterable[bytes], owner: str | None) -> Restor
             f"line {number} of the export: {refused}. The conversations before it are restored; "
             "export again, and restore that as it was written",
         ) from None
+    except TurnlogError as error:
+        if error.code == "FORMAT_TOO_NEW":
+            merger.abandon()
+        raise
     finally:
         merger.close()
     merger.finish()
@@ -111,9 +116,9 @@ class _Log:
 
 
 class _Reader:
-    def __init__(self, merger: Merger, owner: str | None) -> None:
+    def __init__(self, merger: Merger, codec: Codec, owner: str | None) -> None:
         self.result = Restored()
-        self._merger, self._owner = merger, owner
+        self._merger, self._codec, self._owner = merger, codec, owner
         self._log: _Log | None = None
         self._count: int | None = None  # of conversations in this export; `None` outside one
         self._ended = False
@@ -173,13 +178,13 @@ class _Reader:
 
     def _event(self, log: _Log, line: EventLine) -> None:
         if not log.broken:
-            event = _checked(line, log)
+            event = _checked(self._codec, line, log)
             header, row = event.header, event.row
             if header and not (fault := event.fault or log.ledger.add(header)):
                 if header.origin and self._owner not in (None, header.origin.owner):
                     raise _NotTheirs(f"conversation {log.id!r} does not belong to {self._owner!r}")
                 log.missing.add(header, has_body=bool(row.body))
-                row.label = label_of(header)
+                row.lookup = lookup_of(header)
                 self._merger.add(log.id, log.hash, header, row)
                 log.position, log.hash = row.seq, row.hash
                 return
@@ -199,18 +204,18 @@ class _Reader:
         self._log = None
 
 
-def _checked(line: EventLine, log: _Log) -> Checked:
+def _checked(codec: Codec, line: EventLine, log: _Log) -> Checked:
     try:
         hash = bytes.fromhex(line.hash)
     except ValueError:
         hash = b""
     row = Row(log.position + 1, None, bytes(line.header), hash, line.salt, bytes(line.body) or None)
-    event = check_row(row, [log.hash])
+    event = codec.check(row, [log.hash])
     if event.fault:  # a tool such as jq may have spaced or escaped the same JSON in another way
         try:
             row.header = values.encode(values.decode(row.header))
             row.body = row.body and values.encode(values.decode(row.body))
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return event
-        return check_row(row, [log.hash])
+        return codec.check(row, [log.hash])
     return event

@@ -1,18 +1,16 @@
-"""The event model: headers, the transition table and the hash chain.
+"""The event model: each kind of header, and the bodies that are not messages.
 
 An event is a header, which projections fold, and a body, which holds everything that a person, model or
 tool wrote. The chain covers the header, and the header holds a salted digest of the body, so a body can
 be erased while the chain still verifies. Events refer to each other by position.
 """
 
-from binascii import b2a_base64
-from hashlib import sha256
 from typing import Literal
 
 import msgspec
 from msgspec import Struct, field
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_FORMAT = "openai-chat"  # a header leaves a default out only if it is this very object
 GENESIS = bytes(32)
 
@@ -321,12 +319,3 @@ class Details(Struct, frozen=True, omit_defaults=True):
 
     title: str | None = None
     data: object = None
-
-
-def body_digest(salt: bytes, body: bytes) -> str:
-    return b2a_base64(sha256(salt + body).digest(), newline=False).decode()
-
-
-def link(previous: bytes, header: bytes) -> bytes:
-    """The next hash of the chain."""
-    return sha256(previous + header).digest()

@@ -1,12 +1,11 @@
 """A log as it is stored: its head, its rows, and the live rows beside it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from turnlog import values
-from turnlog.log.events import AmendHeader, Header, MessageHeader, Span, UpdateHeader, manifest_of
+from turnlog.log.events import AmendHeader, Header, MessageHeader, UpdateHeader, manifest_of
 
 LEASE = 0  # `Live.n` of a lease
 PROGRESS = -1  # `Live.n` of a compaction's progress; a stream's rows are numbered from 1
@@ -29,14 +28,21 @@ class Head(Struct, frozen=True, gc=False):
 
 
 class Row(Struct, gc=False):
-    """An event as it is stored. Header and body are compact JSON."""
+    """An event as it is stored. The header is compact JSON, and the body may be any bytes."""
 
     seq: int
-    label: str | None  # for `labelled` to find
+    lookup: str | None  # see `lookup_of`
     header: bytes
     hash: bytes
     salt: bytes | None
     body: bytes | None
+
+
+class Block(Struct, gc=False):
+    """Many events from one read, without their salts and hashes."""
+
+    headers: bytes  # joined by newlines, which compact JSON never holds
+    bodies: list[bytes]  # one for each header; empty where the event has none
 
 
 class Live(Struct, frozen=True):
@@ -59,22 +65,30 @@ class Commit(Struct, gc=False):
     sync: bool = True  # if not, it outlives the process, but may reach the disk only with the next sync
 
 
-MANIFEST = "manifest"  # the label of an event that holds one
-AMEND = "amend:"  # with a call's position, the label of its amendments
+# An event can be found without reading the log, by its row's `lookup` (the column `label`). There are three
+# reasons to look one up. A row has one lookup at most, and an idempotency key comes first.
+
+MANIFEST_LOOKUP = "manifest"  # finds the last event that restates the whole context
 
 
-def key_label(key: str) -> str:
+def idempotency_lookup(key: str) -> str:
+    """Finds the write that was made with this key."""
     return "key:" + values.encode(key).decode()
 
 
-def label_of(header: Header) -> str | None:
+def amendment_lookup(call: int) -> str:
+    """Finds the last change to the request of the call at this position."""
+    return f"amend:{call}"
+
+
+def lookup_of(header: Header) -> str | None:
     if header.key is not None:
-        return key_label(header.key)
+        return idempotency_lookup(header.key)
     if type(header) is MessageHeader:
         return None
     if type(header) is AmendHeader:
-        return f"{AMEND}{header.call}"
-    return MANIFEST if manifest_of(header) else None
+        return amendment_lookup(header.call)
+    return MANIFEST_LOOKUP if manifest_of(header) else None
 
 
 def advanced(head: Head, headers: Sequence[Header], hash: bytes) -> Head:
@@ -97,29 +111,3 @@ def advanced(head: Head, headers: Sequence[Header], hash: bytes) -> Head:
     return Head(
         head.id, head.key, head.revision, last, hash, checkpoint, details, created, updated, owner, family
     )
-
-
-class RowReader(ABC):
-    """The reads of one conversation that a back end provides. The pure layers know no more of storage."""
-
-    @abstractmethod
-    def head(self, id: str) -> Head | None: ...
-
-    @abstractmethod
-    def read(self, head: Head, spans: Sequence[Span]) -> tuple[bytes, bytes]:
-        """Headers and bodies of all events in the rising spans, a line each; no body is an empty line."""
-
-    @abstractmethod
-    def rows(self, head: Head, first: int, last: int) -> list[Row]: ...
-
-    @abstractmethod
-    def labelled(self, head: Head, label: str, at: int) -> int:
-        """The last position up to `at` with this label, or 0."""
-
-    @abstractmethod
-    def live(self, head: Head) -> list[Live]:
-        """The conversation's live rows as they are now, ordered by work and `n`."""
-
-    def live_from(self, head: Head, work: int, first: int) -> list[Live]:
-        """The live rows of one piece of work from `n = first` on, so a follower reads only what is new."""
-        return [live for live in self.live(head) if live.work == work and live.n >= first]

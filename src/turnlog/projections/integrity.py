@@ -10,6 +10,7 @@ from itertools import chain
 from typing import assert_never
 
 from turnlog.errors import TurnlogError
+from turnlog.log.codec import body_digest
 from turnlog.log.events import (
     AmendHeader,
     CallHeader,
@@ -34,7 +35,6 @@ from turnlog.log.events import (
     TurnHeader,
     UpdateHeader,
     WorkHeader,
-    body_digest,
 )
 from turnlog.log.lifecycle import check_transition
 from turnlog.log.receipts import apply_receipt

@@ -1,37 +1,29 @@
 """One conversation's log as of one head, decoded."""
 
-import io
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.log.codec import Checked
 from turnlog.log.events import (
+    GENESIS,
     Delta,
     Header,
     Manifest,
     Receipt,
     Record,
     Span,
-    body_digest,
     manifest_of,
     position_of,
 )
-from turnlog.log.rows import AMEND, LEASE, MANIFEST, PROGRESS, Head, Live, Row, RowReader
+from turnlog.log.row_reader import RowReader
+from turnlog.log.rows import LEASE, MANIFEST_LOOKUP, PROGRESS, Head, Live, Row, amendment_lookup
 from turnlog.log.spans import BLOCK, forwards, merged, singly
 from turnlog.projections.records import InFlight, Progress
 from turnlog.projections.state import State, restore
 
-header_decoder: msgspec.json.Decoder[Header] = msgspec.json.Decoder(Header)
 _decode_deltas = msgspec.json.Decoder(list[Delta]).decode
-
-
-def _lines(data: bytes) -> list[bytes]:
-    """As `data.split(b"\\n")` gives them, in under half the time: `readlines` searches with memchr."""
-    lines = list(map(bytes.rstrip, io.BytesIO(data).readlines()))
-    if data[-1:] in (b"", b"\n"):
-        lines.append(b"")
-    return lines
 
 
 class Log:
@@ -50,6 +42,15 @@ class Log:
         """Events as they are stored, with salts and hashes, unchecked."""
         for first in range(1, last + 1, BLOCK):
             yield from self.backend.rows(self.head, first, min(first + BLOCK - 1, last))
+
+    def checked(self, first: int, last: int) -> list[Checked]:
+        """The events that have a row in this range, each checked against its digest and the row before it."""
+        rows = [
+            row for row in self.backend.rows(self.head, max(first - 1, 1), last) if row.header and row.hash
+        ]
+        hashes = {0: [GENESIS]} | {row.seq: [row.hash] for row in rows}
+        check = self.backend.codec.check
+        return [check(row, hashes.get(row.seq - 1, ())) for row in rows if row.seq >= first]
 
     def record(self, position: int) -> Record:
         return self.read((position, position))[0]
@@ -83,11 +84,12 @@ class Log:
 
     def check_bodies(self, records: Iterable[Record]) -> None:
         """Refuse bodies that are not what was written."""
+        codec = self.backend.codec
         bodies = {record.header.seq: record for record in records if record.body}
         for first, last in merged(singly(bodies), gap=32):
             for row in self.backend.rows(self.head, first, last):
                 record = bodies.get(row.seq)
-                if record and row.body and body_digest(row.salt or b"", record.body) != record.header.digest:
+                if record and row.body and not codec.matches_digest(record.header, row.salt, record.body):
                     raise self._damaged(row.seq)
 
     def state(self, at: int) -> State:
@@ -107,10 +109,11 @@ class Log:
         """The last manifest at or before `at`, and its event."""
         position = self.head.checkpoint
         if position > at:
-            position = self.backend.labelled(self.head, MANIFEST, at)
+            position = self.backend.look_up(self.head, MANIFEST_LOOKUP, at)
         if not position:
             return None, Manifest(())
-        # A regenerated turn follows its rewind at once, and its one label may be taken by its key.
+        # A regenerated turn has a manifest too, right after its rewind's. If that turn has an idempotency
+        # key, it is not found as a manifest, so the next event is read as well.
         for record in reversed(self.read((position, min(position + 1, at)))):
             if manifest := manifest_of(record.header):
                 return record, manifest
@@ -118,7 +121,7 @@ class Log:
 
     def receipt(self, call: int) -> Receipt:
         """The receipt that counts for the call at this position: its last amendment's, or its own."""
-        position = self.backend.labelled(self.head, f"{AMEND}{call}", self.head.position) or call
+        position = self.backend.look_up(self.head, amendment_lookup(call), self.head.position) or call
         receipt: Receipt | None = getattr(self.record(position).header, "receipt", None)
         if receipt is None:
             raise self._damaged(position)
@@ -141,14 +144,10 @@ class Log:
         return found
 
     def _columns(self, *spans: Span) -> tuple[list[Header], list[bytes]]:
-        lines, bodies = self.backend.read(self.head, spans)
+        columns = self.backend.codec.decode(self.backend.read(self.head, spans))
         expected = sum([last - first + 1 for first, last in spans])
-        try:
-            headers, split = header_decoder.decode_lines(lines), _lines(bodies)
-            if len(headers) == len(split) == expected and headers[-1].seq == spans[-1][1]:
-                return headers, split
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            pass
+        if columns and len(columns[0]) == expected and columns[0][-1].seq == spans[-1][1]:
+            return columns
         now = self.backend.head(self.head.id)
         if now is None or now.key != self.head.key:
             raise TurnlogError(
@@ -158,13 +157,9 @@ class Log:
 
     def _first_unreadable(self, spans: tuple[Span, ...]) -> int:
         for first, last in spans:
-            rows = {row.seq: row for row in self.backend.rows(self.head, first, last)}
+            readable = {event.position for event in self.checked(first, last) if event.header}
             for position in range(first, last + 1):
-                try:
-                    row = rows[position]
-                    if header_decoder.decode(row.header).seq != position or b"\n" in (row.body or b""):
-                        return position
-                except (KeyError, msgspec.DecodeError, UnicodeDecodeError):
+                if position not in readable:
                     return position
         return spans[0][0]
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from turnlog import values
 from turnlog.errors import TurnlogError
+from turnlog.log.codec import body_digest
 from turnlog.log.events import (
     AmendHeader,
     CallHeader,
@@ -20,7 +21,6 @@ from turnlog.log.events import (
     Spans,
     Status,
     Usage,
-    body_digest,
 )
 from turnlog.log.receipts import apply_receipt, receipt_chain, unreadable_receipt
 from turnlog.log.spans import Picked, Source, singly, spans_of

@@ -1,20 +1,19 @@
 """Full-text search. No write waits for it: a search first indexes what is new in its own scope."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 from heapq import nlargest
 from operator import attrgetter
 
-from msgspec import DecodeError, Struct
+from msgspec import Struct
 
 from turnlog import checks, words
 from turnlog.engine.commit_loop import Engine
 from turnlog.errors import InvalidOptions, TurnlogError, shown
-from turnlog.log.events import MessageHeader, Record, Role, body_digest
-from turnlog.log.rows import Head, Row
+from turnlog.log.events import MessageHeader, Record, Role
+from turnlog.log.rows import Head
 from turnlog.log.spans import BLOCK
-from turnlog.projections.reader import Log, header_decoder
+from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
 from turnlog.projections.stored import as_message
 from turnlog.storage.contract import Backend
@@ -148,21 +147,14 @@ def _read(backend: Backend, gap: Gap) -> list[tuple[MessageHeader, str]]:
 
     What is erased or damaged is left out, so that one bad row cannot stop every search; `verify` names it.
     """
-    head = Head(gap.id, gap.key, position=gap.last)
+    log = Log(backend, Head(gap.id, gap.key, position=gap.last))
     try:
-        return _texts(Log(backend, head).read((gap.after + 1, gap.last)))
+        return _texts(log.read((gap.after + 1, gap.last)))
     except Exception as error:  # a changed body can fail in any way; what is not damage fails again below
         if isinstance(error, TurnlogError) and error.code == "STORAGE_FAILED":
             raise
-    return _texts(filter(None, map(_sound, backend.rows(head, gap.after + 1, gap.last))))
-
-
-def _sound(row: Row) -> Record | None:
-    with suppress(DecodeError, UnicodeDecodeError, TypeError):
-        header = header_decoder.decode(row.header)
-        if row.body and (header.seq, header.digest) == (row.seq, body_digest(row.salt or b"", row.body)):
-            return Record(header, row.body)
-    return None
+    events = log.checked(gap.after + 1, gap.last)
+    return _texts(Record(e.header, e.row.body or b"") for e in events if e.header and not e.fault)
 
 
 def _texts(records: Iterable[Record]) -> list[tuple[MessageHeader, str]]:

@@ -8,8 +8,13 @@ from turnlog.storage.contract import Backend
 _KINDS = "give a file path or a postgresql:// URL"
 
 
-def open_backend(target: str, *, readonly: bool) -> Backend:
-    """Open the back end that a path or URL names. No error repeats a target that may hold a password."""
+def open_backend(target: str | Backend, *, readonly: bool) -> Backend:
+    """Open the back end that a path or URL names; one that is already open is used as it is.
+
+    No error repeats the target, which may hold a password.
+    """
+    if isinstance(target, Backend):
+        return target
     if target.startswith(("postgresql://", "postgres://")):
         try:
             from turnlog.storage.postgres import PostgresBackend

@@ -9,7 +9,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
-from turnlog.log.rows import Commit, Head, RowReader
+from turnlog.log.row_reader import RowReader
+from turnlog.log.rows import Commit, Head
 from turnlog.storage.index import Index
 
 
@@ -48,8 +49,8 @@ class Backend(RowReader):
         return []
 
     @abstractmethod
-    def repair_head(self, head: Head, labels: Mapping[int, str | None]) -> bool:
-        """Make this the row of `head.key`, at a new revision, and set these labels.
+    def repair_head(self, head: Head, lookups: Mapping[int, str | None]) -> bool:
+        """Make this the row of `head.key`, at a new revision, and set these lookups.
 
         Refused unless the log ends at `head.position` and no other row has the id.
         """

@@ -9,7 +9,7 @@ from turnlog import checks
 from turnlog.api.topics.base import Topic
 from turnlog.engine import listing, reading
 from turnlog.log.messages import Message
-from turnlog.log.rows import key_label
+from turnlog.log.rows import idempotency_lookup
 from turnlog.projections import history
 from turnlog.projections.context import Context
 from turnlog.projections.records import Event
@@ -31,9 +31,9 @@ class Reading(Topic):
         >>> await chat.key_position("request-7")
         0
         """
-        label = key_label(checks.name("key", key))
+        lookup = idempotency_lookup(checks.name("key", key))
         return await self._read(
-            lambda log: log.head.key and log.backend.labelled(log.head, label, log.head.position)
+            lambda log: log.head.key and log.backend.look_up(log.head, lookup, log.head.position)
         )
 
     async def info(self) -> turnlog.ConversationInfo:

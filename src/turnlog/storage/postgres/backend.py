@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from turnlog.errors import TurnlogError, message_of
 from turnlog.log.events import Span
-from turnlog.log.rows import Commit, Head, Live, Row
+from turnlog.log.rows import Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.index import PostgresIndex
@@ -21,13 +21,13 @@ _READ_ONE = f"SELECT header, body {_RANGE}"
 _READ_MANY = f"""SELECT header, body FROM unnest($3::bigint[], $4::bigint[]) AS span (first, last), LATERAL (
     SELECT * FROM turnlog_events WHERE {_OWN} AND position BETWEEN span.first AND span.last OFFSET 0
 ) AS event ORDER BY position"""
-_LABELLED = f"""SELECT position FROM turnlog_events
+_LOOK_UP = f"""SELECT position FROM turnlog_events
     WHERE {_OWN} AND hashtextextended(label, 0) = hashtextextended($3 COLLATE "C", 0) AND label = $3
     AND position <= $4 ORDER BY position + 0 DESC LIMIT 1"""  # + 0: never walk the whole log backwards
 _LIVE = f"""SELECT work, n, data, expires - date_part('epoch', clock_timestamp())
     FROM turnlog_live WHERE {_OWN}"""
 _ID_OF_KEY = "SELECT conversation FROM turnlog_events WHERE key = $1 AND position = 1"
-_SURVEY = f"""SELECT log.key, (
+_NEXT_LOG = f"""SELECT log.key, (
         SELECT max(position) FROM turnlog_events WHERE conversation = log.id AND key = log.key
     ), {_HEAD} FROM (
         (SELECT id, key FROM turnlog_conversations WHERE key > $1 ORDER BY key LIMIT 1) UNION ALL
@@ -49,13 +49,13 @@ class PostgresBackend(Backend):
         found = self._run(_READ_HEAD, id)
         return Head(*found[0]) if found else None
 
-    def read(self, head: Head, spans: Sequence[Span]) -> tuple[bytes, bytes]:
+    def read(self, head: Head, spans: Sequence[Span]) -> Block:
         if len(spans) == 1:
             found = self._run(_READ_ONE, self._id(head), head.key, *spans[0])
         else:
             firsts, lasts = (array(BIGINT, [span[end] for span in spans]) for end in (0, 1))
             found = self._run(_READ_MANY, self._id(head), head.key, firsts, lasts)
-        return b"\n".join([row[0] for row in found]), b"\n".join([row[1] or b"" for row in found])
+        return Block(b"\n".join([row[0] for row in found]), [row[1] or b"" for row in found])
 
     def rows(self, head: Head, first: int, last: int) -> list[Row]:
         sql = f"SELECT position, label, header, hash, salt, body {_RANGE}"
@@ -65,8 +65,8 @@ class PostgresBackend(Backend):
         """A log whose conversation's row is gone is known by its key alone."""
         return head.id or "".join(id for (id,) in self._run(_ID_OF_KEY, head.key))
 
-    def labelled(self, head: Head, label: str, at: int) -> int:
-        found = self._run(_LABELLED, head.id, head.key, label, at)
+    def look_up(self, head: Head, lookup: str, at: int) -> int:
+        found = self._run(_LOOK_UP, head.id, head.key, lookup, at)
         return found[0][0] if found else 0
 
     def live(self, head: Head) -> list[Live]:
@@ -87,7 +87,7 @@ class PostgresBackend(Backend):
         lost: list[bool] = []
         try:
             key: int = self._call(
-                "turnlog_commit", *astuple(head), *_columns(commit), lost=lambda: lost.append(True)
+                "turnlog_commit", *astuple(head), *_columns(commit), on_lost_reply=lambda: lost.append(True)
             )
             if lost and not key:
                 key = self._key_if_stored(commit)
@@ -142,7 +142,7 @@ class PostgresBackend(Backend):
     def delete(self, head: Head) -> bool:
         lost: list[bool] = []
         deleted: bool = self._call(
-            "turnlog_delete", head.id, head.key, head.revision, lost=lambda: lost.append(True)
+            "turnlog_delete", head.id, head.key, head.revision, on_lost_reply=lambda: lost.append(True)
         )
         if lost and not deleted:
             deleted = (self.head(head.id) or Head(head.id)).key != head.key
@@ -151,12 +151,12 @@ class PostgresBackend(Backend):
         return deleted
 
     def next_log(self, after: int) -> tuple[Head, int] | None:
-        for key, last, *row in self._run(_SURVEY, after):
+        for key, last, *row in self._run(_NEXT_LOG, after):
             return Head(*row) if row[1] else Head("", key), last or 0
         return None
 
-    def repair_head(self, head: Head, labels: Mapping[int, str | None]) -> bool:
-        changes = array(BIGINT, [*labels]), array(TEXT, [*labels.values()])
+    def repair_head(self, head: Head, lookups: Mapping[int, str | None]) -> bool:
+        changes = array(BIGINT, [*lookups]), array(TEXT, [*lookups.values()])
         return bool(self._call("turnlog_mend", *astuple(head), *changes))
 
     def purge_erased(self) -> None:

@@ -8,6 +8,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,7 @@ from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from turnlog.errors import Code, TurnlogError
-from turnlog.log.events import FORMAT_VERSION
-from turnlog.storage.postgres import schema
+from turnlog.storage.postgres import migrating
 from turnlog.storage.postgres.address import Address
 from turnlog.storage.postgres.placement import calling, first_schema, qualified
 from turnlog.storage.postgres.watchdog import Watchdog
@@ -32,7 +32,6 @@ _CODES: dict[str | None, Code] = {
     "XX002": "STORE_DAMAGED",
 }
 _RACES = (errors.SerializationFailure, errors.DeadlockDetected)
-_MADE_ALREADY = (errors.UniqueViolation, errors.DuplicateTable, errors.DuplicateObject)
 
 
 class Connections:
@@ -63,10 +62,10 @@ class Connections:
         sql: str,
         *values: Value,
         reuse_plan: bool = True,
-        lost: Callable[[], object] | None = None,
+        on_lost_reply: Callable[[], object] | None = None,
         patience: float | None = None,
     ) -> list[Any]:
-        """The rows of one statement. `lost` is told of each try that may have applied with no reply."""
+        """The rows of one statement. `on_lost_reply` is told of each unanswered try, which may apply."""
         if self._process != os.getpid():
             raise TurnlogError("STORE_CLOSED", f"{self.name} was opened before a fork; open a new store")
         sql, parameters = qualified(sql, self._schema), list(map(encode, values))
@@ -89,8 +88,8 @@ class Connections:
                 break
             except psycopg.Error as error:
                 if connection is not None and connection.closed:
-                    if lost:
-                        lost()
+                    if on_lost_reply:
+                        on_lost_reply()
                 elif not isinstance(error, _RACES):
                     failure = self._failure(error)
                     break
@@ -109,10 +108,12 @@ class Connections:
             time.sleep(min(waited / 10, 0.1))
         raise failure
 
-    def call(self, function: str, *values: Value, lost: Callable[[], object] | None = None) -> Any:
+    def call(self, function: str, *values: Value, on_lost_reply: Callable[[], object] | None = None) -> Any:
         """The result of one of the store's functions, all of which write."""
         self.check_writable()
-        return self.run(calling(function, len(values)), *values, self._schema, lost=lost)[0][0]
+        return self.run(calling(function, len(values)), *values, self._schema, on_lost_reply=on_lost_reply)[
+            0
+        ][0]
 
     def check_writable(self) -> None:
         if self._readonly:
@@ -123,9 +124,9 @@ class Connections:
             self._pool.close()
 
     def _open(self) -> bool:
-        """Check the store, or create it. Gives whether LISTEN works here."""
+        """Check the store, and create or migrate it. Gives whether LISTEN works here."""
         try:
-            with self.connect() as connection:
+            with closing(self.connect()) as connection:  # closing undoes a migration that was interrupted
                 connection.greet()
                 self._prepare(connection)
                 return connection.direct and connection.run("SELECT pg_is_in_recovery()") == [(False,)]
@@ -142,27 +143,7 @@ class Connections:
                 "use a database created with ENCODING 'UTF8'",
             )
         self._schema = first_schema(connection, self.name)
-        version = _version(connection, self._schema)
-        if version is None and not self._readonly:
-            try:
-                connection.script(schema.CREATE)
-            except _MADE_ALREADY:  # by a rival, whose commit this has waited for
-                version = _version(connection, self._schema)
-            else:
-                version = FORMAT_VERSION
-        if version is None:
-            fix = (
-                "check the URL"
-                if self._readonly
-                else "its turnlog_ tables are not turnlog's; use a new schema"
-            )
-            raise TurnlogError("NOT_A_STORE", f"{self.name} holds no turnlog store; {fix}")
-        if version > FORMAT_VERSION:
-            raise TurnlogError(
-                "FORMAT_TOO_NEW",
-                f"{self.name} has format version {version} and this release reads up to {FORMAT_VERSION}; "
-                "upgrade turnlog",
-            )
+        migrating.prepare(connection, self._schema, self.name, readonly=self._readonly)
 
     def _failure(self, error: psycopg.Error) -> TurnlogError:
         """Raise this outside the `except` block, unchained: psycopg's error holds the password."""
@@ -178,14 +159,6 @@ class Connections:
 def _reason(error: psycopg.Error) -> str:
     """The error on one line, without the details, which may quote stored text."""
     return " ".join((error.diag.message_primary or str(error)).split())
-
-
-def _version(connection: Connection, schema: str) -> int | None:
-    table = qualified("turnlog_format", schema)
-    if connection.run("SELECT to_regclass($1) IS NULL", [table.encode()]) == [(True,)]:
-        return None
-    version: int | None = connection.run(f"SELECT max(version) FROM {table}")[0][0]
-    return version
 
 
 # Collecting a pool takes locks that its threads may have held at a fork, so a child never collects one.

@@ -16,6 +16,7 @@ import psycopg
 from turnlog.errors import TurnlogError
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.wire import TEXT, array
+from turnlog.threads import OnDemandThread
 
 _SPACING = 0.02  # seconds between announcements
 _POLL = 0.1
@@ -34,21 +35,21 @@ class Notifications:
         self._due = threading.Condition(self._lock)
         self._unsent: set[str] = set()
         self._watchers: dict[str, dict[object, Callable[[], object]]] = {}
-        self._announcer: threading.Thread | None = None
-        self._listener: threading.Thread | None = None
+        self._announcer = OnDemandThread("turnlog-announcer")
+        self._listener = OnDemandThread("turnlog-listener")
         self._closed = threading.Event()
 
     def announce(self, id: str) -> None:
         with self._lock:
             self._unsent.add(id)
             self._due.notify()
-            self._announcer = self._announcer or _start(self._announce, "turnlog-announcer")
+        self._announcer.ensure_running(self._announce, lambda: self._unsent)
 
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None]:
         topic, ticket = _topic(id), object()
         with self._lock:
             self._watchers.setdefault(topic, {})[ticket] = wake
-            self._listener = self._listener or _start(self._listen, "turnlog-listener")
+        self._listener.ensure_running(self._listen, self._is_watched)
 
         def unwatch() -> None:
             with self._lock:
@@ -63,19 +64,18 @@ class Notifications:
         with self._lock:
             self._closed.set()
             self._due.notify()
-            threads = [self._announcer, self._listener]
-        for thread in filter(None, threads):
-            thread.join(1.0)
+        self._announcer.join(1.0)
+        self._listener.join(1.0)
         self._wake()
 
     def _announce(self) -> None:
+        """Send announcements, until there has been none to send for a while."""
         while True:
             with self._lock:
                 self._due.wait_for(lambda: self._unsent or self._closed.is_set(), _LINGER)
                 ids, self._unsent = self._unsent, set()
-                if not ids:
-                    self._announcer = None
-                    return
+            if not ids:
+                return
             topics = array(TEXT, [_topic(id) for id in ids])
             with suppress(TurnlogError):  # followers also poll
                 self._connections.run(
@@ -85,21 +85,21 @@ class Notifications:
                 )
             self._closed.wait(_SPACING)
 
+    def _is_watched(self) -> bool:
+        return bool(self._watchers) and not self._closed.is_set()
+
     def _listen(self) -> None:
-        while True:
-            with suppress(psycopg.Error), self._connections.connect() as connection:
-                connection.script("LISTEN turnlog")
-                self._wake()  # for what was committed while nothing listened
-                wanted = time.monotonic()
-                while not self._closed.is_set() and time.monotonic() - wanted < _LINGER:
-                    for notification in connection.notifies(timeout=_POLL):
-                        self._wake(notification.payload)
-                    if self._watchers:
-                        wanted = time.monotonic()
-            with self._lock:
-                if self._closed.is_set() or not self._watchers:
-                    self._listener = None
-                    return
+        """Listen on one connection, until it fails or nobody has watched for a while."""
+        with suppress(psycopg.Error), self._connections.connect() as connection:
+            connection.script("LISTEN turnlog")
+            self._wake()  # for what was committed while nothing listened
+            last_watched = time.monotonic()
+            while not self._closed.is_set() and time.monotonic() - last_watched < _LINGER:
+                for notification in connection.notifies(timeout=_POLL):
+                    self._wake(notification.payload)
+                if self._watchers:
+                    last_watched = time.monotonic()
+        if self._is_watched():
             self._wake()  # with no connection to listen on, watchers must look for themselves
             self._closed.wait(_POLL)
 
@@ -109,12 +109,3 @@ class Notifications:
             wakes = [wake for watchers in groups for wake in watchers.values()]
         for wake in wakes:
             wake()
-
-
-def _start(work: Callable[[], None], name: str) -> threading.Thread | None:
-    thread = threading.Thread(target=work, name=name, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # the interpreter is ending; a commit that has applied must not fail for this
-        return None
-    return thread

@@ -1,16 +1,13 @@
-"""The tables, and the functions that change them. They are made in the first schema of the search path.
+"""The tables and the functions that change them, as migrations. `storage/migrations.py` says how to add one.
 
 Every primary key begins with the conversation's id, and each function touches one conversation. It is one
 round trip, and the server keeps its plans even behind a pooler. Those plans outlast the days when a table
 was small enough to scan, which is why scans are switched off in them.
 """
 
-from turnlog.log.events import FORMAT_VERSION
-
-# `turnlog_format` comes first: a rival creator waits there for this transaction, and then fails.
-_TABLES = f"""
+_TABLES = """
 CREATE TABLE turnlog_format (version bigint PRIMARY KEY);
-INSERT INTO turnlog_format VALUES ({FORMAT_VERSION});
+INSERT INTO turnlog_format VALUES (1);
 
 CREATE TABLE turnlog_conversations (
     id text COLLATE "C" PRIMARY KEY,
@@ -38,7 +35,7 @@ CREATE TABLE turnlog_events (
     conversation text COLLATE "C",
     key bigint,
     position bigint,
-    label text COLLATE "C",
+    label text COLLATE "C",  -- `Row.lookup`
     header bytea NOT NULL,
     hash bytea NOT NULL,
     salt bytea,
@@ -130,7 +127,7 @@ BEGIN{_DURABLY}
 END $$;
 """
 
-_MEND = f"""
+_REPAIR_HEAD = f"""
 CREATE FUNCTION turnlog_mend(
     _id text, _key bigint, _revision bigint, _position bigint, _hash bytea, _checkpoint bigint,
     _details bigint, _created bigint, _updated bigint, _owner text, _family text,
@@ -211,4 +208,11 @@ BEGIN
 END $$;
 """
 
-CREATE = _TABLES + _COMMIT + _MEND + _DELETE + _INDEX
+# Format 1 had these, and kept no record of it.
+FORMAT_1 = {"log": _TABLES + _COMMIT + _REPAIR_HEAD + _DELETE + _INDEX}
+
+MIGRATIONS: dict[str, str] = {
+    **FORMAT_1,
+    # A column and not a table, so that the grants on a store of format 1 cover it.
+    "record_migrations": "ALTER TABLE turnlog_format ADD migrations text[] NOT NULL DEFAULT '{}'",
+}

@@ -15,6 +15,7 @@ import psycopg
 from psycopg.errors import ConnectionTimeout
 
 from turnlog.storage.postgres.wire import Connection
+from turnlog.threads import OnDemandThread
 
 SLOW = 10.0  # seconds before the server is asked for a sign of life, and that it has to give one
 
@@ -24,33 +25,26 @@ class Watchdog:
         self._connect = connect
         self._busy: dict[Connection, float] = {}  # each with the time at which its statement was sent
         self._lock = threading.Lock()
-        self._running = False
+        self._thread = OnDemandThread("turnlog-watchdog")
 
     def watch(self, connection: Connection) -> None:
         with self._lock:
             self._busy[connection] = time.monotonic()
-            if not self._running:
-                with suppress(RuntimeError):  # the interpreter is ending
-                    threading.Thread(target=self._run, name="turnlog-watchdog", daemon=True).start()
-                    self._running = True
+        self._thread.ensure_running(self._check, lambda: self._busy)
 
     def unwatch(self, connection: Connection) -> None:
         with self._lock:
             self._busy.pop(connection, None)
 
-    def _run(self) -> None:
-        while True:
-            time.sleep(SLOW / 5)
+    def _check(self) -> None:
+        time.sleep(SLOW / 5)
+        with self._lock:
+            slow = [item for item in self._busy.items() if time.monotonic() - item[1] > SLOW]
+        if slow and self._is_frozen():
             with self._lock:
-                if not self._busy:
-                    self._running = False
-                    return
-                slow = [item for item in self._busy.items() if time.monotonic() - item[1] > SLOW]
-            if slow and self._is_frozen():
-                with self._lock:
-                    for connection, since in slow:
-                        if self._busy.get(connection) == since:
-                            _hang_up(connection)
+                for connection, since in slow:
+                    if self._busy.get(connection) == since:
+                        _hang_up(connection)
 
     def _is_frozen(self) -> bool:
         """A refusal is an answer too. A pooler lets a client in by itself, so a statement is sent as well."""

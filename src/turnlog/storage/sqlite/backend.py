@@ -4,6 +4,7 @@ Each `sqlite3` call gives up the interpreter lock, which is slow to win back bes
 are joined in SQL into one value, and rows are written many to a statement.
 """
 
+import io
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
@@ -14,17 +15,18 @@ from msgspec.structs import astuple, replace
 from turnlog import values
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Span
-from turnlog.log.rows import Commit, Head, Live, Row
+from turnlog.log.rows import Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
 from turnlog.storage.sqlite import index
 from turnlog.storage.sqlite.commits import apply
 from turnlog.storage.sqlite.connections import Connections
 
 _HEAD = ", ".join(f"c.{name}" for name in Head.__struct_fields__)
-_LINES = """CAST(group_concat(header, char(10)) AS BLOB),
-            CAST(group_concat(ifnull(body, ''), char(10)) AS BLOB)"""
-_READ_ONE = f"SELECT {_LINES} FROM events WHERE slot BETWEEN ? AND ?"
-_READ_MANY = f"""SELECT {_LINES} FROM json_each(?2) AS span CROSS JOIN events
+# The bodies are joined with nothing between them, and parted again by their sizes, so they may be any bytes.
+_BLOCK = """CAST(group_concat(header, char(10)) AS BLOB), CAST(group_concat(body, '') AS BLOB),
+            group_concat(ifnull(length(CAST(body AS BLOB)), 0))"""
+_READ_ONE = f"SELECT {_BLOCK} FROM events WHERE slot BETWEEN ? AND ?"
+_READ_MANY = f"""SELECT {_BLOCK} FROM json_each(?2) AS span CROSS JOIN events
     WHERE slot BETWEEN ?1 + json_extract(span.value, '$[0]') AND ?1 + json_extract(span.value, '$[1]')"""
 
 
@@ -42,13 +44,14 @@ class SQLiteBackend(Backend):
         found = self._all(f"SELECT {_HEAD} FROM conversations c WHERE id = ?", id)
         return Head(*found[0]) if found else None
 
-    def read(self, head: Head, spans: Sequence[Span]) -> tuple[bytes, bytes]:
+    def read(self, head: Head, spans: Sequence[Span]) -> Block:
         base = head.key << 32
         if len(spans) == 1:
-            [(headers, bodies)] = self._all(_READ_ONE, base + spans[0][0], base + spans[0][1])
+            [(headers, bodies, sizes)] = self._all(_READ_ONE, base + spans[0][0], base + spans[0][1])
         else:
-            [(headers, bodies)] = self._all(_READ_MANY, base, values.encode(spans).decode())
-        return headers or b"", bodies or b""
+            [(headers, bodies, sizes)] = self._all(_READ_MANY, base, values.encode(spans).decode())
+        take = io.BytesIO(bodies).read
+        return Block(headers or b"", list(map(take, values.decode(f"[{sizes or ''}]"))))
 
     def rows(self, head: Head, first: int, last: int) -> list[Row]:
         found = self._all(
@@ -58,11 +61,11 @@ class SQLiteBackend(Backend):
         )
         return [Row(*row) for row in found]
 
-    def labelled(self, head: Head, label: str, at: int) -> int:
+    def look_up(self, head: Head, lookup: str, at: int) -> int:
         found = self._all(
             """SELECT slot - (?1 << 32) FROM events INDEXED BY events_labelled
                WHERE slot >> 32 = ?1 AND label = ?2 AND slot <= (?1 << 32) + ?3 ORDER BY slot DESC LIMIT 1""",
-            *(head.key, label, at),
+            *(head.key, lookup, at),
         )
         return found[0][0] if found else 0
 
@@ -134,7 +137,7 @@ class SQLiteBackend(Backend):
         found = [self._all(f"PRAGMA integrity_check({table})")[0][0] for (table,) in tables]
         return [" ".join(fault.split())[:200] for fault in found if fault != "ok"]
 
-    def repair_head(self, head: Head, labels: Mapping[int, str | None]) -> bool:
+    def repair_head(self, head: Head, lookups: Mapping[int, str | None]) -> bool:
         def transaction(connection: sqlite3.Connection) -> bool:
             connection.execute("BEGIN IMMEDIATE")
             base = head.key << 32
@@ -149,7 +152,7 @@ class SQLiteBackend(Backend):
             # A lost row's revision is not known, and a cached head must never match the new one.
             row = astuple(replace(head, revision=max((revision or 0) + 1, time.time_ns() // 1000)))
             connection.execute(f"REPLACE INTO conversations VALUES ({', '.join('?' * len(row))})", row)
-            changes = [(label, base + position) for position, label in labels.items()]
+            changes = [(lookup, base + position) for position, lookup in lookups.items()]
             connection.executemany("UPDATE events SET label = ? WHERE slot = ?", changes)
             connection.execute("COMMIT")
             return True

@@ -4,11 +4,9 @@ Moving heads and appending say `OR ROLLBACK`. SQLite would otherwise journal eac
 file, so that it could undo that one alone.
 """
 
-import re
 import sqlite3
 import time
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import astuple
 
@@ -22,12 +20,6 @@ _CREATE = """INSERT OR ROLLBACK INTO conversations VALUES (?, nullif(?, 0), ?, ?
     ON CONFLICT DO NOTHING"""
 _MOVE = "UPDATE OR ROLLBACK conversations SET (revision, position, hash, checkpoint, details, updated) ="
 _MOVE_ONE = f"{_MOVE} (?2, ?3, ?4, ?5, ?6, ?7) WHERE key = ?1 AND revision = ?2 - 1"
-# What is between a statement's braces is repeated for each row, joined by what follows the bar.
-_MOVE_MANY = f"""{_MOVE} (column2, column3, column4, column5, column6, column7)
-    FROM (VALUES {{(?, ?, ?, ?, ?, ?, ?)|,}}) WHERE key = column1 AND revision = column2 - 1"""
-_APPEND = "INSERT OR ROLLBACK INTO events VALUES {(?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))|,}"
-_SETTLE = "DELETE FROM live WHERE {conversation = ? AND work = ?| OR }"
-_KEEP = "REPLACE INTO live VALUES {(?, ?, ?, ?, ?)|,}"
 _ERASE = "UPDATE events SET salt = NULL, body = NULL WHERE slot IN (SELECT ? + value FROM json_each(?))"
 
 
@@ -43,7 +35,14 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
             continue
         for row in commit.rows:  # `sqlite3` binds a bytearray at once, but seeks an adapter for bytes
             salt, body = row.salt and bytearray(row.salt), row.body and bytearray(row.body)
-            events += (key << 32 | row.seq, row.label, bytearray(row.header), bytearray(row.hash), salt, body)
+            events += (
+                key << 32 | row.seq,
+                row.lookup,
+                bytearray(row.header),
+                bytearray(row.hash),
+                salt,
+                body,
+            )
         for work in commit.settled:
             settled += (key, work)
         for live in commit.live:
@@ -51,9 +50,12 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
         if commit.erased:
             connection.execute(_ERASE, (key << 32, values.encode(commit.erased).decode()))
             index.forget_events(connection, key, commit.erased)
-    _for_all(connection, _APPEND, events)
-    _for_all(connection, _SETTLE, settled)
-    _for_all(connection, _KEEP, kept)
+    for rows, cells in _in_groups(events, "(?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"):
+        connection.execute("INSERT OR ROLLBACK INTO events VALUES " + ", ".join(rows), cells)
+    for rows, cells in _in_groups(settled, "conversation = ? AND work = ?"):
+        connection.execute("DELETE FROM live WHERE " + " OR ".join(rows), cells)
+    for rows, cells in _in_groups(kept, "(?, ?, ?, ?, ?)"):
+        connection.execute("REPLACE INTO live VALUES " + ", ".join(rows), cells)
     connection.execute("COMMIT")
     return keys
 
@@ -61,11 +63,23 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
 def _move_heads(connection: sqlite3.Connection, heads: list[Head]) -> list[int]:
     known = [head for head in heads if head.key]
     if len(known) > 1:
-        if _for_all(connection, _MOVE_MANY, [cell for head in known for cell in _moving(head)]) == len(known):
+        if _move_together(connection, known) == len(known):
             return [head.key or _move_head(connection, head) for head in heads]
         connection.execute("ROLLBACK")  # one has been overtaken, and the count does not say which
         connection.execute("BEGIN IMMEDIATE")
     return [_move_head(connection, head) for head in heads]
+
+
+def _move_together(connection: sqlite3.Connection, heads: list[Head]) -> int:
+    """Gives how many of the heads were moved."""
+    moved = 0
+    for rows, cells in _in_groups(
+        [cell for head in heads for cell in _moving(head)], "(?, ?, ?, ?, ?, ?, ?)"
+    ):
+        statement = f"""{_MOVE} (column2, column3, column4, column5, column6, column7)
+            FROM (VALUES {", ".join(rows)}) WHERE key = column1 AND revision = column2 - 1"""
+        moved += connection.execute(statement, cells).rowcount
+    return moved
 
 
 def _move_head(connection: sqlite3.Connection, head: Head) -> int:
@@ -77,18 +91,9 @@ def _moving(head: Head) -> tuple[object, ...]:
     return head.key, head.revision, head.position, head.hash, head.checkpoint, head.details, head.updated
 
 
-def _for_all(connection: sqlite3.Connection, statement: str, cells: list[object]) -> int:
-    """Run a statement for all these rows, given cell by cell. Gives how many rows it changed."""
-    changed = 0
-    if cells:
-        width = statement.count("?")
-        for start in range(0, len(cells), width * _AT_ONCE):
-            some = cells[start : start + width * _AT_ONCE]
-            changed += connection.execute(_repeated(statement, len(some) // width), some).rowcount
-    return changed
-
-
-@lru_cache(4 * _AT_ONCE)
-def _repeated(statement: str, rows: int) -> str:
-    before, row, joint, after = re.split("[{|}]", statement)
-    return before + joint.join([row] * rows) + after
+def _in_groups(cells: list[object], row: str) -> Iterator[tuple[list[str], list[object]]]:
+    """Split the cells of many rows among statements. Each gets `row` once for each row, and their cells."""
+    width = row.count("?")
+    for start in range(0, len(cells), width * _AT_ONCE):
+        group = cells[start : start + width * _AT_ONCE]
+        yield [row] * (len(group) // width), group

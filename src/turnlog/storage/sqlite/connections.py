@@ -16,14 +16,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from turnlog.errors import TurnlogError
-from turnlog.log.events import FORMAT_VERSION
+from turnlog.storage.sqlite import migrating
 
 T = TypeVar("T")
 
-APPLICATION_ID = 0x544C4F47  # "TLOG"
 PATIENCE = 60.0  # seconds that a write waits for the lock
 _POLL = 0.0002
-_YIELDS = 500  # a few milliseconds of them: most commits end sooner than a sleeper would wake
+_YIELDS = 500  # tries before the first sleep, as most commits end sooner than a sleeper would wake
 # A short write-ahead log is soon written over in place, which syncs in half the time of one that grows.
 _SETTINGS = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA wal_autocheckpoint=250"
 _CODES = {
@@ -42,12 +41,12 @@ class Connections:
         self._readonly = readonly
         self._idle: list[sqlite3.Connection] = []
         self._unsynced: set[sqlite3.Connection] = set()
-        self._lent: set[object] = set()  # a token for each use
+        self._lent: set[object] = set()  # a token for each `use` that is under way
         self._pool = threading.Lock()
         self._writing = threading.RLock()
         self._lock_file: int | None = None
         self._closed = False
-        self._frozen = False  # its connections take the file for unchanging, so none is used twice
+        self._immutable = False  # a connection then assumes that the file never changes, so none is reused
         with _forking:
             _open.add(self)
         try:
@@ -113,7 +112,7 @@ class Connections:
             raise TurnlogError(code, f"cannot use {self.name} as a turnlog store: {error}") from error  # type: ignore[arg-type]
         finally:
             try:
-                if connection is not None and self._frozen:
+                if connection is not None and self._immutable:
                     connection.close()
                 elif connection is not None:
                     self._idle.append(connection)
@@ -145,7 +144,7 @@ class Connections:
             return "mode=ro"  # a writable connection would checkpoint as it closes
         if os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK):
             return "mode=rw"  # only a writable connection removes the -wal and -shm files that it made
-        self._frozen = True
+        self._immutable = True
         return "immutable=1"  # those files would otherwise stay, and writers could not write to them
 
     def _prepare(self) -> None:
@@ -155,10 +154,8 @@ class Connections:
             raise TurnlogError(
                 "READ_ONLY", f"{self.name} may not be written; change its permissions, or pass readonly=True"
             )
-        if self.use(self._is_empty):
-            if self._readonly:
-                raise TurnlogError("NOT_A_STORE", f"{self.name} is empty, not a turnlog store")
-            self.exclusively(self._initialise)
+        if self.use(self._needs_migrating):
+            self.exclusively(lambda connection: migrating.migrate(connection, self.name))
 
     def _create(self, path: str) -> None:
         if os.path.isdir(path):
@@ -172,33 +169,13 @@ class Connections:
         except OSError as error:
             raise TurnlogError("STORAGE_FAILED", f"cannot create {self.name}: {error.strerror}") from error
 
-    def _is_empty(self, connection: sqlite3.Connection) -> bool:
+    def _needs_migrating(self, connection: sqlite3.Connection) -> bool:
         with _creating:
-            # In this order, since one commit makes all three: a store with tables has its marks too.
-            queries = ("SELECT count(*) FROM sqlite_master", "PRAGMA application_id", "PRAGMA user_version")
-            tables, application, version = [connection.execute(sql).fetchall()[0][0] for sql in queries]
-        if application != APPLICATION_ID and (application or tables):
-            raise TurnlogError(
-                "NOT_A_STORE", f"{self.name} is another program's database; give turnlog a file of its own"
-            )
-        if version > FORMAT_VERSION:
-            raise TurnlogError(
-                "FORMAT_TOO_NEW",
-                f"{self.name} has format version {version} and this release reads up to {FORMAT_VERSION}; "
-                "upgrade turnlog",
-            )
-        return not tables
-
-    def _initialise(self, connection: sqlite3.Connection) -> None:
-        from turnlog.storage.sqlite.schema import migrate
-
-        connection.execute("PRAGMA page_size=8192")  # messages waste less of a larger page
-        connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("BEGIN IMMEDIATE")
-        migrate(connection)
-        connection.execute(f"PRAGMA application_id={APPLICATION_ID}")
-        connection.execute(f"PRAGMA user_version={FORMAT_VERSION}")
-        connection.execute("COMMIT")
+            if not self._readonly:
+                return migrating.is_behind(connection, self.name)
+            if not migrating.format_version(connection, self.name):
+                raise TurnlogError("NOT_A_STORE", f"{self.name} is empty, not a turnlog store")
+            return False
 
     def _lock(self) -> None:
         if self._path is None:

@@ -6,26 +6,7 @@ from collections.abc import Sequence
 from turnlog import values
 from turnlog.storage.index import Entry, Gap, Index, Match
 from turnlog.storage.sqlite.connections import Connections
-
-# The triggers cost a commit one look-up, and a write only where the conversation was fully indexed.
-SCHEMA = (
-    """CREATE VIRTUAL TABLE search USING fts5 (
-        terms, time UNINDEXED, tokenize=ascii, detail=none, columnsize=0
-    )""",
-    """CREATE TABLE unindexed (
-        conversation INTEGER PRIMARY KEY,
-        owner TEXT,
-        past INTEGER NOT NULL  -- the last position that is indexed
-    )""",
-    "CREATE INDEX unindexed_owned ON unindexed (owner) WHERE owner NOT NULL",
-    """CREATE TRIGGER unindexed_new AFTER INSERT ON conversations BEGIN
-        INSERT INTO unindexed VALUES (new.key, new.owner, 0) ON CONFLICT DO NOTHING;
-    END""",
-    """CREATE TRIGGER unindexed_more AFTER UPDATE OF position ON conversations
-    WHEN new.position > old.position BEGIN
-        INSERT INTO unindexed VALUES (new.key, new.owner, old.position) ON CONFLICT DO NOTHING;
-    END""",
-)
+from turnlog.storage.sqlite.schema import SEARCH_TABLE
 
 # Rowids rise, or FTS5 writes a new segment for each row that is out of order.
 _FILL = """INSERT OR REPLACE INTO search (rowid, terms, time)
@@ -90,7 +71,7 @@ class SQLiteIndex(Index):
         """The table is made anew, since a damaged one cannot be emptied."""
         self._connections.exclusively(
             lambda connection: connection.executescript(
-                f"""BEGIN IMMEDIATE; DROP TABLE IF EXISTS search; {SCHEMA[0]};
+                f"""BEGIN IMMEDIATE; DROP TABLE IF EXISTS search; {SEARCH_TABLE};
                     DELETE FROM unindexed; INSERT INTO unindexed SELECT key, owner, 0 FROM conversations;
                     COMMIT"""
             )

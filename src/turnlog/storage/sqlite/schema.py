@@ -1,66 +1,68 @@
-"""The tables, as named migrations. sqlite-utils is slow to import, so only a new file loads this module."""
+"""The tables, as named migrations. `storage/migrations.py` says how to add one."""
 
-import sqlite3
+from turnlog.storage.sqlite.views import VIEWS
 
-from sqlite_utils import Database, Migrations
-
-from turnlog.storage.sqlite import index
-from turnlog.storage.sqlite.views import views
-
-migrations = Migrations("turnlog")
-
-
-@migrations()
-def log(db: Database) -> None:
-    db.execute("""
-        CREATE TABLE conversations (
-            id TEXT NOT NULL UNIQUE,
-            key INTEGER PRIMARY KEY AUTOINCREMENT,
-            revision INTEGER NOT NULL,
-            position INTEGER NOT NULL,
-            hash BLOB NOT NULL,
-            checkpoint INTEGER NOT NULL,
-            details INTEGER NOT NULL,
-            created INTEGER NOT NULL,
-            updated INTEGER NOT NULL,
-            owner TEXT,
-            family TEXT
-        )""")
-    db.execute("CREATE INDEX conversations_newest ON conversations (updated, id)")
-    db.execute("CREATE INDEX conversations_owned ON conversations (owner, updated, id) WHERE owner NOT NULL")
-    db.execute("CREATE INDEX conversations_family ON conversations (family) WHERE family NOT NULL")
+_LOG = (
+    """CREATE TABLE conversations (
+        id TEXT NOT NULL UNIQUE,
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        revision INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        hash BLOB NOT NULL,
+        checkpoint INTEGER NOT NULL,
+        details INTEGER NOT NULL,
+        created INTEGER NOT NULL,
+        updated INTEGER NOT NULL,
+        owner TEXT,
+        family TEXT
+    )""",
+    "CREATE INDEX conversations_newest ON conversations (updated, id)",
+    "CREATE INDEX conversations_owned ON conversations (owner, updated, id) WHERE owner NOT NULL",
+    "CREATE INDEX conversations_family ON conversations (family) WHERE family NOT NULL",
     # `slot` is not the rowid, so that the rows of all conversations are added at the table's end. That halves
     # the cost of a shared commit.
-    db.execute("""
-        CREATE TABLE events (
-            slot INTEGER NOT NULL UNIQUE,  -- conversations.key << 32 | position
-            label TEXT,
-            header TEXT NOT NULL,
-            hash BLOB NOT NULL,
-            salt BLOB,
-            body TEXT
-        )""")
-    db.execute("CREATE INDEX events_labelled ON events (slot >> 32, label, slot) WHERE label NOT NULL")
-    db.execute("""
-        CREATE TABLE live (
-            conversation INTEGER NOT NULL,
-            work INTEGER NOT NULL,
-            n INTEGER NOT NULL,
-            expires REAL NOT NULL,
-            data BLOB NOT NULL,
-            PRIMARY KEY (conversation, work, n)
-        ) WITHOUT ROWID""")
+    """CREATE TABLE events (
+        slot INTEGER NOT NULL UNIQUE,  -- conversations.key << 32 | position
+        label TEXT,  -- `Row.lookup`
+        header TEXT NOT NULL,
+        hash BLOB NOT NULL,
+        salt BLOB,
+        body TEXT
+    )""",
+    "CREATE INDEX events_labelled ON events (slot >> 32, label, slot) WHERE label NOT NULL",
+    """CREATE TABLE live (
+        conversation INTEGER NOT NULL,
+        work INTEGER NOT NULL,
+        n INTEGER NOT NULL,
+        expires REAL NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (conversation, work, n)
+    ) WITHOUT ROWID""",
+)
 
+SEARCH_TABLE = """CREATE VIRTUAL TABLE search USING fts5 (
+    terms, time UNINDEXED, tokenize=ascii, detail=none, columnsize=0
+)"""
+# The triggers cost a commit one look-up, and a write only where the conversation was fully indexed.
+_SEARCH = (
+    SEARCH_TABLE,
+    """CREATE TABLE unindexed (
+        conversation INTEGER PRIMARY KEY,
+        owner TEXT,
+        past INTEGER NOT NULL  -- the last position that is indexed
+    )""",
+    "CREATE INDEX unindexed_owned ON unindexed (owner) WHERE owner NOT NULL",
+    """CREATE TRIGGER unindexed_new AFTER INSERT ON conversations BEGIN
+        INSERT INTO unindexed VALUES (new.key, new.owner, 0) ON CONFLICT DO NOTHING;
+    END""",
+    """CREATE TRIGGER unindexed_more AFTER UPDATE OF position ON conversations
+    WHEN new.position > old.position BEGIN
+        INSERT INTO unindexed VALUES (new.key, new.owner, old.position) ON CONFLICT DO NOTHING;
+    END""",
+)
 
-@migrations()
-def search(db: Database) -> None:
-    for statement in index.SCHEMA:
-        db.execute(statement)
-
-
-migrations()(views)
-
-
-def migrate(connection: sqlite3.Connection) -> None:
-    """Apply what is pending. The caller begins the transaction: sqlite-utils lists before it locks."""
-    migrations.apply(Database(connection, execute_plugins=False))
+MIGRATIONS: dict[str, tuple[str, ...]] = {
+    "log": _LOG,
+    "search": _SEARCH,
+    "views": VIEWS,
+}

@@ -5,8 +5,6 @@ Every connection parses them as it opens, so they are short.
 
 import re
 
-from sqlite_utils import Database
-
 _EVENTS = """SELECT c.id conversation, slot & 4294967295 position, header->>'id' id,
 datetime((header->>'time') / 1000000, 'unixepoch') time, ifnull(header->>'status', 'complete') status, {}
 FROM conversations c JOIN events ON slot BETWEEN key << 32 AND (key + 1 << 32) - 1
@@ -17,7 +15,7 @@ _LATEST = """SELECT conversation, max(position) position, id, time, status, role
 FROM ({}) GROUP BY conversation, ifnull(ref, position)"""
 
 # A header leaves out what is the default.
-_VIEWS = {
+_SELECTS = {
     "messages": _LATEST.format(
         _EVENTS.format(
             """ifnull(header->>'role', 'user') role, ifnull(header->>'format', 'openai-chat') format,
@@ -41,9 +39,8 @@ body->>'error.code' error""",
     + _ENDED,
 }
 
-
-def views(db: Database) -> None:
-    for name, select in _VIEWS.items():
-        # SQLite before 3.38 cannot parse `->>`, and would refuse the whole file for it.
-        spelt = re.sub(r"(\w+)->>'([\w.]+)'", r"json_extract(\1, '$.\2')", select)
-        db.execute(f"CREATE VIEW {name} AS {spelt}")
+# SQLite before 3.38 cannot parse `->>`, and would refuse the whole file for it.
+VIEWS = tuple(
+    f"CREATE VIEW {name} AS " + re.sub(r"(\w+)->>'([\w.]+)'", r"json_extract(\1, '$.\2')", select)
+    for name, select in _SELECTS.items()
+)

@@ -1,0 +1,134 @@
+"""How an event becomes a stored row, and back: salts, digests, the hash chain and the framing of a read.
+
+Nothing else turns one into the other, so a change to how bodies are kept is made here.
+"""
+
+import io
+import os
+from binascii import b2a_base64
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import get_args
+
+import msgspec
+from msgspec import Struct
+
+from turnlog import values
+from turnlog.errors import TurnlogError, shown
+from turnlog.log.events import Header
+from turnlog.log.rows import Block, Row, lookup_of
+
+_SALT_BYTES = 16
+_KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(Header))
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_OFF_THE_CHAIN = "the header does not match the hash chain"
+_headers: msgspec.json.Decoder[Header] = msgspec.json.Decoder(Header)
+
+
+def body_digest(salt: bytes, body: bytes) -> str:
+    return b2a_base64(sha256(salt + body).digest(), newline=False).decode()
+
+
+def link(previous: bytes, header: bytes) -> bytes:
+    """The next hash of the chain."""
+    return sha256(previous + header).digest()
+
+
+class Checked(Struct, gc=False):
+    """One position of a log, or the first of several that have no row, and what is wrong with it."""
+
+    position: int
+    header: Header | None  # `None` unless it is on the chain
+    row: Row
+    fault: str = ""
+
+
+class RowWriter:
+    """Makes the rows of one commit, each chained to the one before."""
+
+    def __init__(self, previous: bytes) -> None:
+        self.hash = previous
+        self._random = io.BytesIO(os.urandom(7 * _SALT_BYTES))
+
+    def random_bytes(self, count: int) -> bytes:
+        """They are fetched in bulk, because each `os.urandom` gives up the interpreter lock."""
+        taken = self._random.read(count)
+        if len(taken) < count:
+            self._random = io.BytesIO(os.urandom(count + 64 * _SALT_BYTES))
+            taken = self._random.read(count)
+        return taken
+
+    def encode(self, header: Header, body: bytes) -> Row:
+        """The row of a new event. This fills in the header's digest."""
+        salt = None
+        if body:
+            salt = self.random_bytes(_SALT_BYTES)
+            header.digest = body_digest(salt, body)
+        return self._chain(header, values.encode(header), salt, body)
+
+    def copy(self, header: Header, row: Row) -> Row:
+        """The row for another log's event, which keeps its id, time and salt."""
+        return self._chain(header, row.header, row.salt, row.body)
+
+    def _chain(self, header: Header, encoded: bytes, salt: bytes | None, body: bytes | None) -> Row:
+        self.hash = link(self.hash, encoded)
+        return Row(header.seq, lookup_of(header), encoded, self.hash, salt, body or None)
+
+
+class Codec:
+    """Each store has one, as `backend.codec`."""
+
+    def writer(self, previous: bytes) -> RowWriter:
+        """A writer for the events that follow the one with this hash."""
+        return RowWriter(previous)
+
+    def decode(self, block: Block) -> tuple[list[Header], list[bytes]] | None:
+        """Headers and bodies, with no hash checked. `None` if any cannot be read; `check` says why."""
+        with suppress(*_UNREADABLE):
+            headers = _headers.decode_lines(block.headers)
+            if len(headers) == len(block.bodies):
+                return headers, block.bodies
+        return None
+
+    def check(self, row: Row, previous: Sequence[bytes] = ()) -> Checked:
+        """Decode a row, and check it against its digest and the hash before it, where that is known.
+
+        `previous` holds each hash that the row may follow. A row that is on the chain, and of a kind that
+        this release does not know, is no damage: it raises `FORMAT_TOO_NEW`.
+        """
+        is_chained = not previous or row.hash in [link(hash, row.header) for hash in previous]
+        try:
+            header = _headers.decode(row.header)
+        except _UNREADABLE as error:
+            if is_chained:
+                _refuse_unknown_kind(row)
+            return Checked(row.seq, None, row, f"the header cannot be read ({error})")
+        if header.seq != row.seq or not is_chained:
+            return Checked(row.seq, None, row, _OFF_THE_CHAIN)
+        if (row.body or row.salt) and not self.matches_digest(header, row.salt, row.body):
+            return Checked(row.seq, header, row, "the body does not match its digest")
+        return Checked(row.seq, header, row)
+
+    def matches_digest(self, header: Header, salt: bytes | None, body: bytes | None) -> bool:
+        return body_digest(salt or b"", body or b"") == header.digest
+
+
+class _AnyHeader(Struct):
+    """What the header of every kind has, in every format version."""
+
+    kind: str
+    seq: int
+
+
+def _refuse_unknown_kind(row: Row) -> None:
+    try:
+        header = msgspec.json.decode(row.header, type=_AnyHeader)
+    except _UNREADABLE:
+        return
+    if header.kind not in _KINDS and header.seq == row.seq:
+        raise TurnlogError(
+            "FORMAT_TOO_NEW",
+            f"event {row.seq} is of the kind {shown(header.kind)}, which a later release wrote; "
+            "upgrade turnlog",
+        ) from None
