@@ -1,5 +1,7 @@
 """`turnlog list`, `context`, `search` and `events`."""
 
+from typing import assert_never
+
 import click
 import msgspec
 
@@ -11,12 +13,19 @@ from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     CompactionHeader,
+    ExcludeHeader,
+    FieldsHeader,
     ForkHeader,
     MessageHeader,
+    PauseHeader,
+    PinHeader,
     Record,
     RedactHeader,
+    ResumeHeader,
     RewindHeader,
     ToolHeader,
+    TurnHeader,
+    UpdateHeader,
     WorkHeader,
 )
 from turnlog.projections.outline import preview
@@ -136,6 +145,9 @@ def _detail(event: Event) -> str:
             return "erased " + ", ".join(map(str, header.erased))
         case ForkHeader():
             return f"of {header.parent}"
-    if target := getattr(header, "target", 0):
-        return f"the message at {target}"
-    return event.wire[:200].decode(errors="ignore")
+        case ExcludeHeader() | PinHeader():
+            return f"the message at {header.target}"
+        case FieldsHeader() | TurnHeader() | CallHeader() | PauseHeader() | ResumeHeader() | UpdateHeader():
+            return event.wire[:200].decode(errors="ignore")
+        case _:
+            assert_never(header)

@@ -25,7 +25,8 @@ class ContextSpans(Struct, frozen=True):
         )
 
     def extended(self, message: MessageHeader) -> "ContextSpans":
-        adjoins = self.earlier and message.n == self.count + 1
+        last = MessageHeader(seq=self.span[1], n=self.count)
+        adjoins = self.earlier and len(spans_of([last, message])) == 1
         earlier, first = (self.earlier, self.span[0]) if adjoins else (self, message.seq)
         return ContextSpans(
             self.start, self.prefix_changed_at, self.dropped, earlier, (first, message.seq), message.n

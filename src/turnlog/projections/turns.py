@@ -1,27 +1,35 @@
 """Folding a stretch of the live branch into turns of parts."""
 
 from collections.abc import Iterable
+from typing import assert_never
 
 from msgspec.structs import replace
 
 from turnlog.formats.open_calls import OpenCalls
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
+    AmendHeader,
     BaseHeader,
     CallHeader,
     CompactionHeader,
     Delta,
+    ExcludeHeader,
     Failure,
+    FieldsHeader,
+    ForkHeader,
     Header,
     MessageHeader,
     PauseHeader,
+    PinHeader,
     QueuedHeader,
     Record,
+    RedactHeader,
     ResumeHeader,
     RewindHeader,
     Status,
     ToolHeader,
     TurnHeader,
+    UpdateHeader,
     WorkHeader,
 )
 from turnlog.log.messages import Part
@@ -59,30 +67,47 @@ class TurnFold:
 
     def add(self, record: Record) -> None:
         header = record.header
-        if type(header) is MessageHeader:
-            self._message(header, record, self._turn_of(header))
-            if self.queued and header.ref:
-                self.queued = [entry for entry in self.queued if entry[1].message_id != header.ref]
-        elif type(header) is QueuedHeader:
-            turn = self._turn_of(header)
-            for index, part in enumerate(as_message(header, record.body).parts if record.body else ()):
-                self.queued.append((turn, replace(_view(header, index, part), status="queued")))
-        elif type(header) is CallHeader and header.purpose == "side" and not header.turn:
-            return
-        elif isinstance(header, WorkHeader):
-            if header.start in self.open:
-                self._end(header, record, *self.open.pop(header.start)[1:])
-            elif not header.start and self._is_early_receipt(header):
-                self._early += 1
-            elif not header.start:
-                self._start(header, record, self._turn_of(header))
-        elif isinstance(header, PauseHeader | ResumeHeader) and header.turn in self._explicit:
-            self._explicit[header.turn].paused = isinstance(header, PauseHeader)
-        elif isinstance(header, RewindHeader):
-            self._versions += header.abandoned
-            self.queued = []
-            for position in list(self.open):  # the rewind cut their ends off the branch
-                self._cut(position, "cancelled", None)
+        match header:
+            case MessageHeader():
+                if type(header) is MessageHeader:
+                    self._message(header, record, self._turn_of(header))
+                    if self.queued and header.ref:
+                        self.queued = [entry for entry in self.queued if entry[1].message_id != header.ref]
+                elif type(header) is QueuedHeader:
+                    turn = self._turn_of(header)
+                    for index, part in enumerate(
+                        as_message(header, record.body).parts if record.body else ()
+                    ):
+                        self.queued.append((turn, replace(_view(header, index, part), status="queued")))
+            case CallHeader(purpose="side", turn=0):
+                pass
+            case CallHeader() | TurnHeader() | ToolHeader() | CompactionHeader():
+                if header.start in self.open:
+                    self._end(header, record, *self.open.pop(header.start)[1:])
+                elif not header.start and self._is_early_receipt(header):
+                    self._early += 1
+                elif not header.start:
+                    self._start(header, record, self._turn_of(header))
+            case PauseHeader() | ResumeHeader():
+                if header.turn in self._explicit:
+                    self._explicit[header.turn].paused = isinstance(header, PauseHeader)
+            case RewindHeader():
+                self._versions += header.abandoned
+                self.queued = []
+                for position in list(self.open):  # the rewind cut their ends off the branch
+                    self._cut(position, "cancelled", None)
+            case (
+                FieldsHeader()
+                | AmendHeader()
+                | ExcludeHeader()
+                | PinHeader()
+                | RedactHeader()
+                | UpdateHeader()
+                | ForkHeader()
+            ):
+                pass
+            case _:
+                assert_never(header)
 
     def finish(self, in_flight: InFlight | None) -> list[TranscriptTurn]:
         """Show running work as the live rows have it, and give the turns."""

@@ -8,7 +8,7 @@ that a user's message implies where the source has none: it is what makes an att
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, assert_never
 
 from turnlog.commands import excluding
 from turnlog.commands.appending import parse_all
@@ -22,16 +22,26 @@ from turnlog.engine.handle import Handle
 from turnlog.engine.heartbeat import Heartbeat, Tracked
 from turnlog.engine.work import Parent
 from turnlog.log.branches import begins_turn
+from turnlog.log.derivation import stands_for
 from turnlog.log.events import (
+    AmendHeader,
+    CallHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
     Failure,
+    FieldsHeader,
+    ForkHeader,
     MessageHeader,
     Origin,
+    PauseHeader,
     PinHeader,
+    QueuedHeader,
     Record,
+    RedactHeader,
+    ResumeHeader,
     RewindHeader,
+    ToolHeader,
     Trigger,
     TurnHeader,
     UpdateHeader,
@@ -210,46 +220,64 @@ class Playback:
 
     def _copy(self, batch: Batch, record: Record, place: _Place, moved: Callable[[int], _Place]) -> _Place:
         header = record.header
-        if type(header) is MessageHeader:
-            [message] = parse_all([as_message(header, record.body)], header.format)
-            kept = {"status": header.status, "time": header.time, "slot": header.slot}
-            batch.add_message(
-                message, turn=header.turn and moved(header.turn).position, ref=header.id, **kept
-            )
-            if begins_turn(header):
-                return _Place(request=batch.position)
-            return place._replace(answered=header.role == "assistant" and not header.calls)
-        if isinstance(header, TurnHeader):
-            _turn(batch, header, record, tuple(moved(position).position for position in header.reuses))
-            return _Place()
-        if isinstance(header, RewindHeader):
-            rewind(batch, moved(header.to).position)
-            return moved(header.to)
-        if (
-            isinstance(header, ExcludeHeader)
-            and header.manifest
-            and (target := self._original(header.target))
-        ):
-            rest = stored_messages(
-                self._source, filter(None, [dict(header.manifest.excluded)[header.target]])
-            )
-            left = rest[0] if rest and not rest[0].header.flags & Flag.ERASED else None
-            excluding.put_in_place_of(batch, moved(target).position, left)
-        elif isinstance(header, PinHeader) and (target := self._original(header.target)):
-            batch.add(PinHeader(target=moved(target).position, pinned=header.pinned, time=header.time))
-        elif isinstance(header, CompactionHeader) and header.manifest and not batch.state.count:
-            # An imported log may open with the summary of a history that it does not hold.
-            summaries = self._source.state(header.seq).messages
-            copies = [batch.add_derived(parse_all(m, m.format)[0], (), ref=m.id) for m in summaries]
-            batch.add_manifest(CompactionHeader(strategy=header.strategy, time=header.time), copies)
-        elif header.seq == self._source.head.details:
-            batch.add(UpdateHeader(ref=header.id, time=header.time), record.body)
+        match header:
+            case DerivedHeader() | QueuedHeader():
+                pass
+            case MessageHeader():
+                [message] = parse_all([as_message(header, record.body)], header.format)
+                kept = {"status": header.status, "time": header.time, "slot": header.slot}
+                batch.add_message(
+                    message, turn=header.turn and moved(header.turn).position, ref=header.id, **kept
+                )
+                if begins_turn(header):
+                    return _Place(request=batch.position)
+                return place._replace(answered=header.role == "assistant" and not header.calls)
+            case TurnHeader():
+                _turn(batch, header, record, tuple(moved(position).position for position in header.reuses))
+                return _Place()
+            case RewindHeader():
+                rewind(batch, moved(header.to).position)
+                return moved(header.to)
+            case ExcludeHeader():
+                if header.manifest and (target := self._original(header.target)):
+                    stand_in = dict(header.manifest.excluded)[header.target]
+                    rest = stored_messages(self._source, filter(None, [stand_in]))
+                    left = rest[0] if rest and not rest[0].header.flags & Flag.ERASED else None
+                    excluding.put_in_place_of(batch, moved(target).position, left)
+            case PinHeader():
+                if target := self._original(header.target):
+                    batch.add(
+                        PinHeader(target=moved(target).position, pinned=header.pinned, time=header.time)
+                    )
+            case CompactionHeader():
+                # An imported log may open with the summary of a history that it does not hold.
+                if header.manifest and not batch.state.count:
+                    summaries = self._source.state(header.seq).messages
+                    copies = [batch.add_derived(parse_all(m, m.format)[0], (), ref=m.id) for m in summaries]
+                    batch.add_manifest(CompactionHeader(strategy=header.strategy, time=header.time), copies)
+            case UpdateHeader():
+                if header.seq == self._source.head.details:
+                    batch.add(UpdateHeader(ref=header.id, time=header.time), record.body)
+            case (
+                FieldsHeader()
+                | CallHeader()
+                | AmendHeader()
+                | ToolHeader()
+                | PauseHeader()
+                | ResumeHeader()
+                | RedactHeader()
+                | ForkHeader()
+            ):
+                pass
+            case _:
+                assert_never(header)
         return place
 
     def _original(self, position: int) -> int:
         """The message at a position, or the one that it is a shortened form of. A summary has none."""
-        header = self._source.record(position).header
-        return header.original if isinstance(header, DerivedHeader) else position
+        record = self._source.record
+        original = stands_for(record(position).header, lambda at: record(at).header)
+        return 0 if isinstance(original, DerivedHeader) else original.seq
 
 
 def _turn(batch: Batch, header: TurnHeader, record: Record, reuses: tuple[int, ...]) -> None:
