@@ -14,13 +14,14 @@ PUBLIC = """
     AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Busy Call CallInfo Cancelled Compacted
     Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context ContextOverflow
     ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry Erased Event
-    EventRef Explained Explanation Failure FormatName FormatTooNew Hit ImportedBranch ImportedCompaction
-    ImportedDetails ImportedMessage Ingested InvalidFile InvalidInput InvalidMessage InvalidOptions
-    KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages MissingDependency
-    NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild RebuiltCall Redacted
-    Repair Report Restored Stamp Stats StorageFailed Store StoreDamaged StoreError StreamIncomplete Summary
-    SummaryRequest Tool ToolCall Transcript TranscriptPart TranscriptTurn Turn TurnlogError Update Usage
-    WorkCancelled WorkStopped WrongOwner as_async chars_over_four drive recall summarizers
+    EventRef Explained Explanation Failure FormatName FormatTooNew Glimpse Hit ImportedBranch
+    ImportedCompaction ImportedDetails ImportedMessage Ingested InvalidFile InvalidInput InvalidMessage
+    InvalidOptions KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages
+    MissingDependency NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild
+    RebuiltCall Redacted Repair Report Restored SdkObject Stamp Stats StorageFailed Store StoreDamaged
+    StoreError StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript TranscriptPart
+    TranscriptTurn Turn TurnlogError Update Usage WorkCancelled WorkStopped WrongOwner as_async
+    chars_over_four drive recall summarizers
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 
@@ -38,7 +39,8 @@ def test_type_checkers_see_the_same_names():
 
 
 def test_every_name_is_in_the_manual():
-    assert [name for name in turnlog.__all__ if f"`{name}" not in MANUAL] == []
+    errors = (Path(__file__).parents[1] / "docs/errors.md").read_text()
+    assert [name for name in turnlog.__all__ if f"`{name}" not in MANUAL and f"── {name}" not in errors] == []
 
 
 @pytest.mark.parametrize(

@@ -77,11 +77,13 @@ if TYPE_CHECKING:
     from turnlog.log.messages import MessageLike as MessageLike
     from turnlog.log.messages import Messages as Messages
     from turnlog.log.messages import Part as Part
+    from turnlog.log.messages import SdkObject as SdkObject
     from turnlog.projections.context import Context as Context
     from turnlog.projections.diffs import Diff as Diff
     from turnlog.projections.explanations import Explained as Explained
     from turnlog.projections.explanations import Explanation as Explanation
     from turnlog.projections.outline import EventRef as EventRef
+    from turnlog.projections.outline import Glimpse as Glimpse
     from turnlog.projections.receipts import CallInfo as CallInfo
     from turnlog.projections.records import Event as Event
     from turnlog.projections.stats import Stats as Stats
@@ -92,6 +94,7 @@ if TYPE_CHECKING:
     from turnlog.projections.views import TranscriptTurn as TranscriptTurn
     from turnlog.rebuild.rebuilding import Rebuild as Rebuild
     from turnlog.rebuild.rebuilding import RebuiltCall as RebuiltCall
+    from turnlog.rebuild.totals import Totals as Totals
     from turnlog.search.searching import Hit as Hit
     from turnlog.tokens import chars_over_four as chars_over_four
 
@@ -167,11 +170,11 @@ _NAMES = {
     ),
     "log.events": ("Failure", "Stamp", "Usage"),
     "log.format_table": ("FormatName",),
-    "log.messages": ("Message", "MessageLike", "Messages", "Part"),
+    "log.messages": ("Message", "MessageLike", "Messages", "Part", "SdkObject"),
     "projections.context": ("Context",),
     "projections.diffs": ("Diff",),
     "projections.explanations": ("Explained", "Explanation"),
-    "projections.outline": ("EventRef",),
+    "projections.outline": ("EventRef", "Glimpse"),
     "projections.receipts": ("CallInfo",),
     "projections.records": ("Event",),
     "projections.stats": ("Stats",),
@@ -179,6 +182,7 @@ _NAMES = {
     "projections.usage": ("ContextUsage",),
     "projections.views": ("Transcript", "TranscriptPart", "TranscriptTurn"),
     "rebuild.rebuilding": ("Rebuild", "RebuiltCall"),
+    "rebuild.totals": ("Totals",),
     "search.searching": ("Hit",),
     "tokens": ("chars_over_four",),
 }

@@ -8,6 +8,7 @@ from turnlog.api.sync.conversation import Conversation
 from turnlog.errors import TurnlogError, shown
 from turnlog.log.derivation import stands_for
 from turnlog.log.events import ExcludeHeader, Header, MessageHeader
+from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message
 from turnlog.projections import recalled
 from turnlog.projections.records import Event
@@ -40,7 +41,7 @@ _DEFINITIONS: dict[str, Callable[[Json, Json], Json]] = {
 }
 
 
-def tool(format: str = "openai-chat") -> Json:
+def tool(format: FormatName = "openai-chat") -> Json:
     """The tool's definition, as one item of a request's `tools`."""
     if format not in formats.NAMES:
         known = ", ".join(formats.NAMES)

@@ -11,7 +11,10 @@ from tests.api.surface import CLASSES, functions
 
 pytestmark = pytest.mark.anyio
 DOCUMENTED = [(turnlog.Store, turnlog.as_async)] + [
-    (cls, member) for cls in CLASSES for member in (cls, *functions(cls).values()) if ">>>" in (member.__doc__ or "")
+    (cls, member)
+    for cls in CLASSES
+    for member in (cls, *functions(cls).values())
+    if ">>>" in (member.__doc__ or "")
 ]
 
 

@@ -25,7 +25,9 @@ def test_both_forms_take_the_same_arguments(name):
     plain, awaited = functions(getattr(turnlog, name)), functions(getattr(turnlog, "Async" + name))
     assert awaited
     for member, original in awaited.items():
-        assert list(inspect.signature(plain[member]).parameters) == list(inspect.signature(original).parameters)
+        assert list(inspect.signature(plain[member]).parameters) == list(
+            inspect.signature(original).parameters
+        )
         assert not inspect.iscoroutinefunction(plain[member])
 
 
@@ -59,7 +61,9 @@ def test_every_type_that_is_taken_or_given_is_exported():
     waiting, seen = [*CLASSES], set()
     while waiting:
         seen.add(cls := waiting.pop())
-        hints = [hint for function in functions(cls).values() for hint in get_type_hints(function).values()]
+        signatures = [get_type_hints(function) for function in functions(cls).values()]
+        # A result's own constructors are the store's business, so only what its methods give counts.
+        hints = [hint for s in signatures for name, hint in s.items() if cls in CLASSES or name == "return"]
         if issubclass(cls, msgspec.Struct):
             hints += [hint for name, hint in get_type_hints(cls).items() if not name.startswith("_")]
         # A header is the stored form of an event, which docs/event-format.md describes.

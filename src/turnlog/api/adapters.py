@@ -12,7 +12,7 @@ def as_async(chat: Conversation) -> AsyncConversation:
 
     They block and never suspend, so they need no event loop, and must not be awaited on one.
 
-    >>> drive(as_async(chat).position())
-    6
+    >>> turnlog.drive(turnlog.as_async(chat).position())
+    7
     """
     return chat._inner

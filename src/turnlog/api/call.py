@@ -1,6 +1,6 @@
 """One model request: its receipt, and its reply."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
@@ -19,7 +19,7 @@ from turnlog.engine.work import Parent, Step
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.base import Reply
 from turnlog.log.events import AmendHeader, CallHeader, Failure, Outcome, Status
-from turnlog.log.messages import Message, Part
+from turnlog.log.messages import Message, Messages, Part, SdkObject
 from turnlog.values import Json
 
 _INCOMPLETE = Failure("STREAM_INCOMPLETE", "the stream ended before its last chunk")
@@ -119,10 +119,13 @@ class AsyncCall(Step[CallHeader]):
             else:
                 return self
 
-    async def complete(self, response: object, *, key: str | None = None) -> None:
+    async def complete(self, response: str | Messages, *, key: str | None = None) -> None:
         """Store the reply: a whole response or just its message, as a dict or an SDK object.
 
         `key` marks it as an `append` with that key would, so that such an append stores nothing.
+
+        >>> async with chat.turn("And order 7?") as turn, turn.call(model="any") as call:
+        ...     await call.complete({"role": "assistant", "content": "Shipped."})
         """
         self._check_open()
         self._key = checks.optional_name("key", key)
@@ -137,8 +140,14 @@ class AsyncCall(Step[CallHeader]):
         else:
             await self._reply(Reply([]), formats.compose("assistant", _as_text(body), self._format.name))
 
-    async def feed(self, chunk: object) -> str:
-        """Take one chunk of a stream, and give the text that it adds. Raises CANCELLED after a `cancel`."""
+    async def feed(self, chunk: Mapping[str, object] | SdkObject) -> str:
+        """Take one chunk of a stream, and give the text that it adds. Raises CANCELLED after a `cancel`.
+
+        >>> chunk = {"choices": [{"index": 0, "delta": {"content": "Shipped."}, "finish_reason": "stop"}]}
+        >>> async with chat.turn("And order 7?") as turn, turn.call(model="any") as call:
+        ...     await call.feed(chunk)
+        'Shipped.'
+        """
         self._check_open()
         stream = self._stream
         if stream is None:

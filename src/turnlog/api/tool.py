@@ -42,7 +42,15 @@ class AsyncTool(Step[ToolHeader]):
         return self
 
     async def complete(self, output: object = "", *, error: bool = False) -> None:
-        """Store the result: text, any JSON value, or content blocks. `error` tells the model it failed."""
+        """Store the result: text, any JSON value, or content blocks. `error` tells the model it failed.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     async with turn.call(model="any") as call:
+        ...         await call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     async with turn.tool(call.tool_calls[0]) as tool:
+        ...         await tool.complete({"status": "shipped"})
+        """
         self._check_open()
         await self._answer(output, "error" if error else "complete", None)
 

@@ -70,6 +70,12 @@ class AsyncTurn(Work[TurnHeader]):
         `edit` changes the request before it is recorded, and `request` replaces it whole. With
         `record=False` it is a side call: it can be replayed, but is in neither projection. `framework` names
         what builds the provider's request from this one, where that is not the caller.
+
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     async with turn.call(model="any", temperature=0) as call:
+        ...         sorted(call.request)
+        ...         await call.complete("Shipped.")
+        ['messages', 'model', 'temperature']
         """
         self._check_open()
         compact = self._before_call if record else None
@@ -79,6 +85,10 @@ class AsyncTurn(Work[TurnHeader]):
         """Do now what comes before the next call, which will have these `fields`: deliver and compact.
 
         It is for a caller that builds its `request=` from the context.
+
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     await turn.make_room(model="any")
+        ...     request = {"model": "any", **(await chat.context()).render()}
         """
         self._check_open()
         self._has_room = False
@@ -88,7 +98,15 @@ class AsyncTurn(Work[TurnHeader]):
         self._has_room = True
 
     def tool(self, wanted: ToolCall | str) -> AsyncTool:
-        """A run of a tool call that is open, given as itself or by its id."""
+        """A run of a tool call that is open, given as itself or by its id.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     async with turn.call(model="any") as call:
+        ...         await call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     async with turn.tool(call.tool_calls[0]) as tool:
+        ...         await tool.complete({"status": "shipped"})
+        """
         self._check_open()
         return AsyncTool(self._parent, getattr(wanted, "id", wanted))  # type: ignore[arg-type]
 
@@ -105,7 +123,15 @@ class AsyncTurn(Work[TurnHeader]):
         return list(state.queued) if state and self._owns(state) else []
 
     async def pending(self) -> list[ToolCall]:
-        """The tool calls that have no result yet: what a resumed turn has left to run."""
+        """The tool calls that have no result yet: what a resumed turn has left to run.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     async with turn.call(model="any") as call:
+        ...         await call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     [wanted.name for wanted in await turn.pending()]
+        ['find']
+        """
 
         def read() -> list[ToolCall]:
             log = self._chat.log()
@@ -114,7 +140,13 @@ class AsyncTurn(Work[TurnHeader]):
         return await self._chat.runtime.run(read)
 
     async def pause(self) -> None:
-        """Leave the turn open with no owner, until `chat.resume`. This handle can do no more."""
+        """Leave the turn open with no owner, until `chat.resume`. This handle can do no more.
+
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     await turn.pause()
+        >>> (await chat.transcript()).turns[-1].paused
+        True
+        """
         self._check_open()
 
         def decide(batch: Batch) -> None:

@@ -14,6 +14,7 @@ from turnlog.compaction.summarizer_call import SummaryFailed
 from turnlog.compaction.summary import HEADING, SummaryWriter, is_conversation, is_summary
 from turnlog.formats import exchanges
 from turnlog.log.events import Failure
+from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Flag, Message
 
 if TYPE_CHECKING:
@@ -71,13 +72,21 @@ class LayeredCompactor:
         return _Attempt(self, state, ctx, limit, drop_target=ceil(limit * _DROP_TARGET)).run()
 
     def run(
-        self, messages: Iterable[object], *, format: str = "openai-chat", dropped: Iterable[object] = ()
+        self,
+        messages: Iterable[object],
+        *,
+        format: FormatName = "openai-chat",
+        dropped: Iterable[object] = (),
     ) -> Compacted:
         """Compact a history that the caller keeps. `dropped` is the last result's, for the next summary."""
         return self._run(Standalone(messages, dropped, format, self.estimator))
 
     async def arun(
-        self, messages: Iterable[object], *, format: str = "openai-chat", dropped: Iterable[object] = ()
+        self,
+        messages: Iterable[object],
+        *,
+        format: FormatName = "openai-chat",
+        dropped: Iterable[object] = (),
     ) -> Compacted:
         """`run` for an async host. An async summariser runs on the caller's event loop."""
         from turnlog.compaction.async_bridge import on_a_thread

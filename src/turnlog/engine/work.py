@@ -55,6 +55,7 @@ class Work(Generic[W]):
 
     @property
     def id(self) -> str:
+        """The id of this work in the log and the transcript. It has one once its block is entered."""
         return self._started.id
 
     @property

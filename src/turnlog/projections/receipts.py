@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import cast
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +23,7 @@ from turnlog.log.events import (
     Status,
     Usage,
 )
+from turnlog.log.format_table import FormatName
 from turnlog.log.receipts import apply_receipt, receipt_chain, unreadable_receipt
 from turnlog.log.spans import Picked, Source, singly, spans_of
 from turnlog.projections.records import moment, outcome_of
@@ -39,7 +41,7 @@ class CallInfo(Struct):
     id: str
     position: int
     time: datetime
-    format: str
+    format: FormatName
     purpose: str  # "reply", "summary" (a compactor's), "side", or what `chat.call` was given
     rendered_from: int  # the position whose context it was rendered from
     partial: bool
@@ -72,7 +74,7 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
                 id=header.id,
                 position=header.seq,
                 time=moment(header.time),
-                format=header.format,
+                format=cast("FormatName", header.format),
                 purpose=header.job or header.purpose,
                 rendered_from=receipt.rendered_from,
                 partial=receipt.partial,

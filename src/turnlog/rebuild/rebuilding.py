@@ -6,6 +6,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -21,6 +22,7 @@ from turnlog.erasure.erasing import erase
 from turnlog.erasure.redacting import catch_up
 from turnlog.errors import InvalidOptions, TurnlogError
 from turnlog.log.events import Origin
+from turnlog.log.format_table import FormatName
 from turnlog.projections.context import Context
 from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
@@ -38,7 +40,7 @@ class RebuiltCall(Struct, frozen=True):
     id: str  # of the recorded call or, where there is none, of the reply's first message
     position: int  # of that event, in the source
     time: datetime
-    format: str
+    format: FormatName
     context: Context
     input_tokens: int
     repeated_tokens: int  # how much of it the request before it began with too
@@ -67,8 +69,9 @@ async def rebuild(
             step, state, tokens = request
             repeated = meter.add(step.size(tokens, state.tokens, shared_tokens(earlier, state)))
             earlier = state
+            format = cast("FormatName", step.format)
             call = RebuiltCall(
-                *(step.id, step.position, moment(step.time), step.format, Context(state, chat.format)),
+                *(step.id, step.position, moment(step.time), format, Context(state, chat.format)),
                 *(tokens, repeated, step.tokens),
             )
             if isinstance(answer := (each or calls.append)(call), Awaitable):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
 
 from turnlog.api.call import AsyncCall
 from turnlog.commands.tools import ToolCall
 from turnlog.engine.runtime import drive
+from turnlog.log.messages import Messages, SdkObject
 from turnlog.values import Json
 
 
@@ -41,15 +43,24 @@ class Call:
         drive(self._inner.__aenter__())
         return self
 
-    def complete(self, response: object, *, key: str | None = None) -> None:
+    def complete(self, response: str | Messages, *, key: str | None = None) -> None:
         """Store the reply: a whole response or just its message, as a dict or an SDK object.
 
         `key` marks it as an `append` with that key would, so that such an append stores nothing.
+
+        >>> with chat.turn("And order 7?") as turn, turn.call(model="any") as call:
+        ...     call.complete({"role": "assistant", "content": "Shipped."})
         """
         drive(self._inner.complete(response, key=key))
 
-    def feed(self, chunk: object) -> str:
-        """Take one chunk of a stream, and give the text that it adds. Raises CANCELLED after a `cancel`."""
+    def feed(self, chunk: Mapping[str, object] | SdkObject) -> str:
+        """Take one chunk of a stream, and give the text that it adds. Raises CANCELLED after a `cancel`.
+
+        >>> chunk = {"choices": [{"index": 0, "delta": {"content": "Shipped."}, "finish_reason": "stop"}]}
+        >>> with chat.turn("And order 7?") as turn, turn.call(model="any") as call:
+        ...     call.feed(chunk)
+        'Shipped.'
+        """
         return drive(self._inner.feed(chunk))
 
     def __exit__(
@@ -59,4 +70,5 @@ class Call:
 
     @property
     def id(self) -> str:
+        """The id of this work in the log and the transcript. It has one once its block is entered."""
         return self._inner.id

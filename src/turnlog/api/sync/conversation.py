@@ -64,7 +64,7 @@ class Conversation:
         unless that is the current position.
 
         >>> chat.append({"role": "user", "content": "Thanks!"}, key="request-7")
-        7
+        8
         """
         return drive(self._inner.append(messages, format=format, key=key, expected=expected))
 
@@ -243,7 +243,7 @@ class Conversation:
         """The last event's number; 0 when there is none.
 
         >>> chat.position()
-        6
+        7
         """
         return drive(self._inner.position())
 
@@ -292,7 +292,7 @@ class Conversation:
     def events(self, after: int = 0) -> list[Event]:
         """The log past a position, abandoned branches included.
 
-        >>> [(event.kind, event.status) for event in chat.events(after=4)]
+        >>> [(event.kind, event.status) for event in chat.events(after=5)]
         [('call', 'complete'), ('turn', 'complete')]
         """
         return drive(self._inner.events(after))

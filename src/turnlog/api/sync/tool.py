@@ -21,7 +21,15 @@ class Tool:
         return self
 
     def complete(self, output: object = "", *, error: bool = False) -> None:
-        """Store the result: text, any JSON value, or content blocks. `error` tells the model it failed."""
+        """Store the result: text, any JSON value, or content blocks. `error` tells the model it failed.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        >>> with chat.turn("And order 7?") as turn:
+        ...     with turn.call(model="any") as call:
+        ...         call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     with turn.tool(call.tool_calls[0]) as tool:
+        ...         tool.complete({"status": "shipped"})
+        """
         drive(self._inner.complete(output, error=error))
 
     def __exit__(
@@ -31,4 +39,5 @@ class Tool:
 
     @property
     def id(self) -> str:
+        """The id of this work in the log and the transcript. It has one once its block is entered."""
         return self._inner.id

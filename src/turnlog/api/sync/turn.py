@@ -48,6 +48,12 @@ class Turn:
         `edit` changes the request before it is recorded, and `request` replaces it whole. With
         `record=False` it is a side call: it can be replayed, but is in neither projection. `framework` names
         what builds the provider's request from this one, where that is not the caller.
+
+        >>> with chat.turn("And order 7?") as turn:
+        ...     with turn.call(model="any", temperature=0) as call:
+        ...         sorted(call.request)
+        ...         call.complete("Shipped.")
+        ['messages', 'model', 'temperature']
         """
         return Call(
             self._inner.call(format, record=record, edit=edit, request=request, framework=framework, **fields)
@@ -57,11 +63,23 @@ class Turn:
         """Do now what comes before the next call, which will have these `fields`: deliver and compact.
 
         It is for a caller that builds its `request=` from the context.
+
+        >>> with chat.turn("And order 7?") as turn:
+        ...     turn.make_room(model="any")
+        ...     request = {"model": "any", **(chat.context()).render()}
         """
         drive(self._inner.make_room(format, **fields))
 
     def tool(self, wanted: ToolCall | str) -> Tool:
-        """A run of a tool call that is open, given as itself or by its id."""
+        """A run of a tool call that is open, given as itself or by its id.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        >>> with chat.turn("And order 7?") as turn:
+        ...     with turn.call(model="any") as call:
+        ...         call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     with turn.tool(call.tool_calls[0]) as tool:
+        ...         tool.complete({"status": "shipped"})
+        """
         return Tool(self._inner.tool(wanted))
 
     @property
@@ -70,11 +88,25 @@ class Turn:
         return self._inner.queued
 
     def pending(self) -> list[ToolCall]:
-        """The tool calls that have no result yet: what a resumed turn has left to run."""
+        """The tool calls that have no result yet: what a resumed turn has left to run.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        >>> with chat.turn("And order 7?") as turn:
+        ...     with turn.call(model="any") as call:
+        ...         call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     [wanted.name for wanted in turn.pending()]
+        ['find']
+        """
         return drive(self._inner.pending())
 
     def pause(self) -> None:
-        """Leave the turn open with no owner, until `chat.resume`. This handle can do no more."""
+        """Leave the turn open with no owner, until `chat.resume`. This handle can do no more.
+
+        >>> with chat.turn("And order 7?") as turn:
+        ...     turn.pause()
+        >>> (chat.transcript()).turns[-1].paused
+        True
+        """
         drive(self._inner.pause())
 
     def __exit__(
@@ -84,4 +116,5 @@ class Turn:
 
     @property
     def id(self) -> str:
+        """The id of this work in the log and the transcript. It has one once its block is entered."""
         return self._inner.id

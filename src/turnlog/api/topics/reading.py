@@ -21,7 +21,7 @@ class Reading(Topic):
         """The last event's number; 0 when there is none.
 
         >>> await chat.position()
-        6
+        7
         """
         return await self._read(lambda log: log.head.position)
 
@@ -77,7 +77,7 @@ class Reading(Topic):
     async def events(self, after: int = 0) -> list[Event]:
         """The log past a position, abandoned branches included.
 
-        >>> [(event.kind, event.status) for event in await chat.events(after=4)]
+        >>> [(event.kind, event.status) for event in await chat.events(after=5)]
         [('call', 'complete'), ('turn', 'complete')]
         """
         checks.count("after", after, 0)

@@ -39,7 +39,7 @@ class Writing(Topic):
         unless that is the current position.
 
         >>> await chat.append({"role": "user", "content": "Thanks!"}, key="request-7")
-        7
+        8
         """
         parsed = appending.parse_all(messages, format or self.format)
         if key is not None:
