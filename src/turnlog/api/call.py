@@ -5,35 +5,28 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
-import msgspec
 from msgspec.structs import replace
 
 from turnlog import checks, formats, values
-from turnlog.commands import open_tool_round, queueing, recording
-from turnlog.commands.appending import keyed, parse_all
+from turnlog.commands import calls, recording
+from turnlog.commands.appending import parse_all
 from turnlog.commands.batch import Batch
-from turnlog.commands.settling import cut_call, final, outcome_body, ownership_error, status_for_exception
+from turnlog.commands.settling import cut_call, ownership_error
 from turnlog.commands.tools import ToolCall, tool_calls
 from turnlog.engine.streaming import Stream
-from turnlog.engine.work import Parent, Step
+from turnlog.engine.work import NestedWork, Parent
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.base import Reply
-from turnlog.log.events import AmendHeader, CallHeader, Failure, Outcome, Status
+from turnlog.log.events import CallHeader, Failure, Status
+from turnlog.log.lifecycle import Claim, status_for_exception
 from turnlog.log.messages import Message, Messages, Part, SdkObject
+from turnlog.projections.state import State
 from turnlog.values import Json
 
 _INCOMPLETE = Failure("STREAM_INCOMPLETE", "the stream ended before its last chunk")
 
 
-class _Overtaken(Exception):
-    """The context changed between rendering and recording."""
-
-
-class _Queued(Exception):
-    """Messages wait to join the context before it is rendered."""
-
-
-class AsyncCall(Step[CallHeader]):
+class AsyncCall(NestedWork[CallHeader]):
     """A model request, as a context manager. Its receipt is on disk before the block begins."""
 
     def __init__(
@@ -50,13 +43,10 @@ class AsyncCall(Step[CallHeader]):
         super().__init__(parent)
         self._format = formats.get(format)
         self._compact = compact
-        self._framework = checks.optional_name("framework", framework)
-        self._job = job
-        # A request that the caller built whole cannot hold what is delivered now.
-        self._delivers = compact is not None and request is None
+        framework = checks.optional_name("framework", framework)
         checks.optional_function("edit", edit, "the request")
         self._key: str | None = None
-        self._fields: Json = values.freeze(fields, "the request")[1]
+        fields = values.freeze(fields, "the request")[1]
         if self._format.history_field in fields:
             raise InvalidOptions(
                 f"`{self._format.history_field}` comes from the conversation; "
@@ -64,12 +54,19 @@ class AsyncCall(Step[CallHeader]):
             )
         if request is not None and (fields or edit):
             raise InvalidOptions("`request=` is the whole body, so it takes no other fields and no `edit=`")
-        self._edit = edit if request is None else lambda _: request
-        self._overhead = recording.overhead(
-            self._format, request if isinstance(request, dict) else self._fields
+        self._options = calls.CallOptions(
+            format=self._format,
+            fields=fields,
+            edit=edit if request is None else lambda _: request,
+            overhead=recording.overhead(self._format, request if isinstance(request, dict) else fields),
+            is_side_call=compact is None,
+            # A request that the caller built whole cannot hold what is delivered now.
+            takes_queue=compact is not None and request is None,
+            framework=framework,
+            job=job,
         )
         self._stream: Stream | None = None
-        self._said: list[Message] | None = None
+        self._reply_messages: list[Message] | None = None
         self._stop_reason: str | None = None
 
     @property
@@ -87,37 +84,31 @@ class AsyncCall(Step[CallHeader]):
     def tool_calls(self) -> list[ToolCall]:
         """The tools that the reply asks for; none until the reply is whole."""
         if (
-            self._said is None
+            self._reply_messages is None
             and not self._ended
             and self._stream
             and (reply := self._stream.assembler.reply())
         ):
             return tool_calls(parse_all(reply.bodies, self._format.name), reply.stop_reason)
-        return tool_calls(self._said or [], self._stop_reason)
+        return tool_calls(self._reply_messages or [], self._stop_reason)
 
     @property
     def text(self) -> str:
         """The reply's text so far."""
-        if self._said is None and self._stream:
+        if self._reply_messages is None and self._stream:
             return "".join([delta.text for delta in self._stream.deltas if delta.kind == "text"])
-        return "".join([message.text for message in self._said or ()])
+        return "".join([message.text for message in self._reply_messages or ()])
 
     async def __aenter__(self) -> Self:
         self._check_new()
-        if self._compact:
-            await self._compact(self._overhead)
         while True:
-            try:
-                self._draft = await self._chat.runtime.run(self._prepare)
-                await self._begin(self._record)
-            except _Overtaken:
-                continue
-            except _Queued:
-                await self._chat.write(self._parent.deliver_queue)
-                if self._compact:
-                    await self._compact(self._overhead)  # what was delivered counts towards the budget
-            else:
-                return self
+            if self._compact:
+                await self._compact(self._options.overhead)
+            while draft := await self._chat.runtime.run(self._prepare):
+                with suppress(calls.ContextChanged):
+                    draft.memo.last_sent = (await self._begin(self._start)).sent
+                    return self
+            await self._chat.write(self._parent.deliver_queue)  # these count towards the budget, so go round
 
     async def complete(self, response: str | Messages, *, key: str | None = None) -> None:
         """Store the reply: a whole response or just its message, as a dict or an SDK object.
@@ -184,66 +175,35 @@ class AsyncCall(Step[CallHeader]):
                         await self._cut(failed)
                 raise
 
-    def _prepare(self) -> recording.Draft:
-        log = self._chat.log()
-        state = open_tool_round.for_next_call(log, self._chat.engine.state(log))
-        if state.queued and self._delivers and not queueing.is_replying(state):
-            raise _Queued
-        made = recording.draft(log, state, self._format, self._fields, self._edit)
-        self._recorded, self._request = made.request, values.copy(made.request)
-        return made
+    def _prepare(self) -> recording.Draft | None:
+        log, engine = self._chat.log(), self._chat.engine
+        draft = calls.prepare(log, engine.state(log), engine.cache.memo(log.head), self._options)
+        if draft:
+            self._draft, self._recorded, self._request = draft, draft.request, values.copy(draft.request)
+        return draft
 
-    def _record(self, batch: Batch) -> CallHeader:
-        made = self._draft
-        turn = self._parent.fence(batch)
-        # A reply must follow all that its request held, and nothing else.
-        has_grown = self._compact and batch.state.count != made.state.count
-        if has_grown or batch.state.checkpoint != made.state.checkpoint:
-            raise _Overtaken
-        receipt, listing = recording.record(batch, made, made.request)
-        header = CallHeader(
-            status="running",
-            turn=turn,
-            format=self._format.name,
-            receipt=replace(receipt, framework=self._framework) if self._framework else receipt,
-            purpose="reply" if self._compact else "side",
-            job=self._job,
-            system_tokens=self._overhead[0],
-            tool_tokens=self._overhead[1],
-            message_tokens=made.state.tokens,
-            prefix_changed_at=made.prefix_changed_at,
-        )
-        batch.on_commit.append(lambda: recording.remember(batch.state, header, made.request, listing))
-        batch.on_commit.append(self._parent.count_call)
-        return batch.add(header)
+    def _start(self, batch: Batch) -> calls.StartedCall:
+        return calls.start(batch, self._parent.fence(batch), self._draft, self._options)
 
-    async def _reply(self, reply: Reply, said: list[Message] | None = None) -> None:
+    def _began(self, claim: Claim[CallHeader], state: State) -> None:
+        super()._began(claim, state)
+        self._parent.count_call()
+
+    async def _reply(self, reply: Reply, given: list[Message] | None = None) -> None:
         await self._amend()
         fields = {"usage": reply.usage, "stop_reason": reply.stop_reason}
         if failure := reply.error:
             await self._settle_cut("error", failure, overflow=failure.code == "CONTEXT_OVERFLOW", **fields)
             raise TurnlogError(failure.code, failure.message)  # type: ignore[arg-type]
-        messages = said or parse_all(reply.bodies, self._format.name)
-        call, self._stop_reason = self._started, reply.stop_reason
+        messages = given or parse_all(reply.bodies, self._format.name)
+        self._stop_reason = reply.stop_reason
 
-        def decide(batch: Batch) -> None:
-            body = b""
-            if call.purpose == "side":
-                body = outcome_body(
-                    Outcome(reply=msgspec.Raw(b"[%b]" % b",".join([m.wire for m in messages])))
-                )
-            else:
-                key = self._key if self._key and not keyed(batch, self._key) else None
-                for message in messages:
-                    size = len(messages) if key else 0
-                    batch.add_message(message, turn=call.turn, work=call.seq, key=key, batch=size)
-                    key = None
-            batch.add(final(call, "complete", **fields), body)
-            queueing.after_reply(batch)
-            batch.sync = not call.turn  # in a turn, the next step or the turn's end syncs it
-            batch.on_commit.append(lambda: setattr(self, "_said", messages))
+        def keep(_: None) -> None:
+            self._reply_messages = messages
 
-        await self._end(decide)
+        await self._end(
+            lambda batch: calls.complete(batch, self._started, messages, self._key, **fields), keep
+        )
 
     async def _cut(self, error: BaseException) -> None:
         status, failure = status_for_exception(error)
@@ -259,26 +219,24 @@ class AsyncCall(Step[CallHeader]):
         finally:
             await self._end(lambda batch: self._settle(batch, status, failure, **fields))
 
-    def _settle(self, batch: Batch, status: Status, failure: Failure | None, **fields: Any) -> None:
+    def _settle(
+        self, batch: Batch, status: Status, failure: Failure | None, **fields: Any
+    ) -> tuple[Message, ...]:
         cut_call(batch, self._started, status, failure, self._stream.deltas if self._stream else [], **fields)
+        return ()
 
     async def _amend(self) -> None:
-        """Record the request as it now stands, if the caller has changed it in place.
-
-        This is not fenced: even after a cancellation, it is what the model saw.
-        """
+        """Record the request as it now stands, if the caller has changed it in place."""
         if self._request == self._recorded:
             return
-        made, call = self._draft, self._started
-        request = recording.frozen_request(self._request, made.request, self._format)
+        draft = self._draft
+        request = recording.frozen_request(self._request, draft.request, self._format)
+        draft.memo.last_sent = replace(draft.memo.last_sent, request=None)
 
-        def decide(batch: Batch) -> None:
-            batch.log.find(call.id)  # not in a conversation that was erased meanwhile
-            batch.add(AmendHeader(call=call.seq, receipt=recording.record_late(batch, made, request)))
-            batch.state.shared.request = (0, {})
-            batch.on_commit.append(lambda: setattr(self, "_recorded", request))
+        def keep(_: None, state: State) -> None:
+            self._recorded = request
 
-        await self._chat.write(decide)
+        await self._chat.write(lambda batch: calls.amend(batch, self._started, draft, request), keep)
 
     def _finished(self) -> None:
         super()._finished()

@@ -6,19 +6,20 @@ from typing import Any, Self
 from turnlog import formats
 from turnlog.api.call import AsyncCall
 from turnlog.api.tool import AsyncTool
+from turnlog.commands import turns
 from turnlog.commands.batch import Batch
 from turnlog.commands.recording import Edit, overhead
-from turnlog.commands.settling import TurnIsRunning, status_for_exception
+from turnlog.commands.settling import TurnIsRunning, check_claim
 from turnlog.commands.tools import ToolCall, pending
 from turnlog.commands.turns import Opening
 from turnlog.engine import compacting
 from turnlog.engine.handle import Handle
 from turnlog.engine.work import Parent, Work
 from turnlog.errors import TurnlogError
-from turnlog.log.events import Failure, PauseHeader, Status, TurnHeader
+from turnlog.log.events import TurnHeader
 from turnlog.log.format_table import FormatName
+from turnlog.log.lifecycle import holds, status_for_exception
 from turnlog.log.messages import Message
-from turnlog.projections.state import State
 from turnlog.values import Json
 
 
@@ -33,18 +34,12 @@ class AsyncTurn(Work[TurnHeader]):
         self._opening = opening
         self._timeout = timeout
         self._has_room = False
-        self._left: tuple[Message, ...] = ()  # the queue as the turn ended
 
     async def __aenter__(self) -> Self:
-        def decide(batch: Batch) -> TurnHeader:
-            header, self._taken = self._opening(batch)
-            batch.sync = False
-            return header
-
         waited = 0.0
         while True:
             try:
-                await self._begin(decide)
+                await self._begin(self._opening)
             except TurnIsRunning:
                 if waited >= self._timeout:
                     raise
@@ -118,9 +113,9 @@ class AsyncTurn(Work[TurnHeader]):
         """
         self._check_begun()
         if self._ended:
-            return list(self._left)
+            return list(self._queued_at_end)
         state = self._chat.latest_state()
-        return list(state.queued) if state and self._owns(state) else []
+        return list(state.queued) if state and holds(state, self._claimed) else []
 
     async def pending(self) -> list[ToolCall]:
         """The tool calls that have no result yet: what a resumed turn has left to run.
@@ -148,17 +143,7 @@ class AsyncTurn(Work[TurnHeader]):
         True
         """
         self._check_open()
-
-        def decide(batch: Batch) -> None:
-            if inside := [work for work in batch.state.work.values() if work.turn == self._started.seq]:
-                raise TurnlogError(
-                    "INVALID_TRANSITION",
-                    f"{inside[0].kind} {inside[0].id} is running; pause outside its block",
-                )
-            batch.add(PauseHeader(turn=self._started.seq))
-            batch.settled.append(self._started.seq)
-
-        await self._end(decide)
+        await self._end(lambda batch: turns.pause(batch, self._started))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -197,17 +182,5 @@ class AsyncTurn(Work[TurnHeader]):
 
     def _fence(self, batch: Batch) -> int:
         self._check_open()
-        self._check_owned(batch)
+        check_claim(batch, self._claimed)
         return self._started.seq
-
-    def _owns(self, state: State) -> bool:
-        taken = state.last_pause_or_resume or state.turn
-        return taken is not None and taken.id == self._taken.id
-
-    def _settle(self, batch: Batch, status: Status, failure: Failure | None) -> None:
-        self._left = batch.state.queued
-        super()._settle(batch, status, failure)
-
-    @property
-    def _holder(self) -> int:
-        return self._taken.seq

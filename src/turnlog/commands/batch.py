@@ -1,6 +1,5 @@
 """The events of one commit. Every write goes through here, and so through the transition table."""
 
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -41,9 +40,14 @@ def _storable(stamp: object) -> Stamp:
 
 
 class Batch:
-    """A commit in the making. It may be thrown away and decided again, so deciding must have no effects."""
+    """A commit in the making. It may be thrown away and its command run again, so a command has no effects.
 
-    def __init__(self, log: Log, state: State, owner: str | None) -> None:
+    `time` is in microseconds since 1970, and `random(n)` gives n bytes for ids and salts.
+    """
+
+    def __init__(
+        self, log: Log, state: State, owner: str | None, time: int, random: Callable[[int], bytes]
+    ) -> None:
         self.log = log
         self.position = state.position
         self.origin = None if state.position else Origin(log.head.id, owner)
@@ -51,15 +55,14 @@ class Batch:
         self.settled: list[int] = []
         self.erased: list[int] = []
         self.sync = True  # off only where no append returns, request leaves, tool runs or turn ends on it
-        self.on_commit: list[Callable[[], object]] = []
         self._state = state.branch()
         self._count = state.count
-        self._writer = log.backend.codec.writer(log.head.hash)
+        self._writer = log.backend.codec.writer(log.head.hash, random)
         self._rows: list[Row] = []
         self._headers: list[Header] = []
         self._bodies: list[bytes] = []
         self._folded = 0
-        self._time = time.time_ns() // 1000
+        self._time = time
         self._token = self._writer.random_bytes(4).hex()
 
     @property

@@ -9,21 +9,28 @@ from turnlog.commands.settling import final, recover
 from turnlog.formats.base import origins
 from turnlog.log.events import CallHeader, Receipt
 from turnlog.log.messages import Flag, shared_bodies
-from turnlog.projections import receipts
+from turnlog.projections.memo import Memo, SentRequest
 from turnlog.values import Json
 
 
-def record(batch: Batch, request: Json, format: str, framework: str | None) -> str:
-    """A receipt that is finished as it is written, since the reply will not pass through here."""
+def record(
+    batch: Batch, memo: Memo, request: Json, format_name: str, framework: str | None
+) -> tuple[str, SentRequest]:
+    """A receipt that is finished as it is written, since the reply will not pass through here.
+
+    Gives the call's id, and what to remember of its request.
+    """
     recover(batch)
-    spelling, state = formats.get(format), batch.state
-    made = recording.draft(batch.log, state, spelling, {}, lambda _: recording.checked_request(request))
-    receipt, listing = _stale(made) or recording.record(batch, made, made.request)
-    system_tokens, tool_tokens = recording.overhead(spelling, made.request)
+    format, state = formats.get(format_name), batch.state
+    draft = recording.prepare(
+        batch.log, state, memo, format, {}, lambda _: recording.checked_request(request)
+    )
+    receipt, sent = _stale(draft) or recording.record(batch, draft, draft.request)
+    system_tokens, tool_tokens = recording.overhead(format, draft.request)
     call = CallHeader(
         status="running",
         turn=state.turn.seq if state.turn else 0,
-        format=spelling.name,
+        format=format.name,
         receipt=replace(receipt, framework=framework),
         system_tokens=system_tokens,
         tool_tokens=tool_tokens,
@@ -31,26 +38,25 @@ def record(batch: Batch, request: Json, format: str, framework: str | None) -> s
     )
     batch.add(call)
     batch.add(final(call, "complete"))
-    batch.on_commit.append(lambda: recording.remember(batch.state, call, made.request, listing))
-    return call.id
+    return call.id, replace(sent, call=call.seq)
 
 
-def _stale(made: recording.Draft) -> tuple[Receipt, receipts.Listing] | None:
+def _stale(draft: recording.Draft) -> tuple[Receipt, SentRequest] | None:
     """The receipt of a request that may hold erased text, as when the host read it before the redaction.
 
     Such a request lacks a placeholder, and has something that the context has not. None of it is stored.
     """
-    if not any(message.header.flags & Flag.ERASED for message in made.state.messages):
+    if not any(message.header.flags & Flag.ERASED for message in draft.state.messages):
         return None
-    sent = made.request.get(made.format.history_field)
+    sent = draft.request.get(draft.format.history_field)
     sent = sent if isinstance(sent, list) else [sent]
-    bodies = shared_bodies(made.rendering.items)
+    bodies = shared_bodies(draft.rendering.items)
     gone = [
         origin.header
-        for item, body in zip(made.rendering.items, bodies, strict=True)
+        for item, body in zip(draft.rendering.items, bodies, strict=True)
         for origin in origins(item)
         if origin.header.flags & Flag.ERASED and body not in sent
     ][:1]
     if not gone or all(body in bodies for body in sent):
         return None
-    return recording.redacted(made, gone)
+    return recording.redacted(draft, gone)

@@ -4,6 +4,8 @@ The call that brings the round's results then still carries the thinking that as
 against that context. The call after it gets the compacted one.
 """
 
+from msgspec.structs import replace
+
 from turnlog.compaction.plan import is_open
 from turnlog.log.messages import Flag
 from turnlog.projections.reader import Log
@@ -16,7 +18,7 @@ def for_next_call(log: Log, state: State) -> State:
         return state
     call, before = state.call.seq, state
     while _compacted_since(before, call):
-        earlier = log.state(before.checkpoint - 1)
+        earlier = log.state(before.manifest_position - 1)
         asked = [index for index, message in enumerate(earlier.messages) if message.header.work == call]
         if call not in earlier.work and not (asked and is_open(earlier.messages[asked[0] :])):
             return state
@@ -31,11 +33,10 @@ def for_next_call(log: Log, state: State) -> State:
     ):
         return state
     whole = log.advance(before, state.position)  # it takes in later messages, and passes over manifests
-    whole.position, whole.checkpoint = before.position, state.checkpoint
-    return whole
+    return replace(whole, position=before.position, manifest_position=state.manifest_position)
 
 
 def _compacted_since(state: State, position: int) -> bool:
     """Whether the last change to the context is a manual compaction after this position."""
     last = state.attempt
-    return last is not None and position < last.seq == state.checkpoint and last.trigger == "manual"
+    return last is not None and position < last.seq == state.manifest_position and last.trigger == "manual"

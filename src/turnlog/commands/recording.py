@@ -11,11 +11,12 @@ from turnlog.compaction.contract import Quote, SummaryRequest
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.base import Format, Rendering
 from turnlog.log.derivation import sources_of
-from turnlog.log.events import CallHeader, DerivedHeader, FieldsHeader, Header, MessageHeader, Receipt, Spans
+from turnlog.log.events import DerivedHeader, FieldsHeader, Header, MessageHeader, Receipt, Spans
 from turnlog.log.messages import Flag, Message, shared_bodies
 from turnlog.log.spans import spans_of
 from turnlog.projections import receipts
 from turnlog.projections.context import shared_request
+from turnlog.projections.memo import Memo, SentRequest
 from turnlog.projections.reader import Log
 from turnlog.projections.receipts import Listing
 from turnlog.projections.state import State
@@ -32,6 +33,7 @@ class Draft(Struct):
 
     format: Format
     state: State
+    memo: Memo
     rendering: Rendering
     rendered: Json  # on the messages' own bodies
     request: Json  # private: `rendered` itself, unless the caller changed it
@@ -52,33 +54,36 @@ def _text_of(given: list[Any]) -> str:
     return "".join([v if isinstance(v, str) else values.freeze(v)[0].decode() for v in given if v])
 
 
-def draft(log: Log, state: State, format: Format, fields: Json, edit: Edit | None) -> Draft:
+def prepare(log: Log, state: State, memo: Memo, format: Format, fields: Json, edit: Edit | None) -> Draft:
     """Render the next request. If it changes what signed thinking was made under, that thinking goes."""
-    made = _render(state, format, fields, edit, 0)
-    items = made.rendering.items if format.signs_prefix else []
+    draft = _render(state, memo, format, fields, edit, 0)
+    items = draft.rendering.items if format.signs_prefix else []
     signed = next((item for item in reversed(items) if item.header.flags & Flag.BOUND), None)
-    if signed and not _keeps_prefix(log, signed, made):
-        made = _render(state, format, fields, edit, state.position + 1)
-    return made
+    if signed and not _keeps_prefix(log, signed, draft):
+        draft = _render(state, memo, format, fields, edit, state.position + 1)
+    return draft
 
 
-def _render(state: State, format: Format, fields: Json, edit: Edit | None, prefix_changed_at: int) -> Draft:
-    rendering = state.render(format.name, prefix_changed_at, sending=True)
+def _render(
+    state: State, memo: Memo, format: Format, fields: Json, edit: Edit | None, prefix_changed_at: int
+) -> Draft:
+    rendering = memo.render(state, format.name, prefix_changed_at, sending=True)
     request = rendered = shared_request(format, rendering, fields)
     if edit:
         given = values.copy(rendered)
         edited = edit(given)
         request = frozen_request(given if edited is None else edited, rendered, format)
-    return Draft(format, state, rendering, rendered, request, prefix_changed_at)
+    return Draft(format, state, memo, rendering, rendered, request, prefix_changed_at)
 
 
-def _keeps_prefix(log: Log, signed: Message, made: Draft) -> bool:
+def _keeps_prefix(log: Log, signed: Message, draft: Draft) -> bool:
     """Whether the request that the newest signed thinking answered is still how this one begins."""
     call = max([source.header.work for source in (signed, *signed.sources)])
     if not call:
         return True  # it was appended, so what it answered is not known
-    position, earlier = made.state.shared.request
-    if position != call:
+    last = draft.memo.last_sent
+    earlier = last.request if last.call == call else None
+    if earlier is None:
         receipt = log.receipt(call)
         try:
             earlier = receipts.join(receipt, *receipts.resolve(log, receipt))
@@ -86,7 +91,7 @@ def _keeps_prefix(log: Log, signed: Message, made: Draft) -> bool:
             if error.code != "REDACTED":
                 raise
             return False
-    return made.format.keeps_prefix(earlier, made.request)
+    return draft.format.keeps_prefix(earlier, draft.request)
 
 
 def checked_request(request: object) -> Json:
@@ -111,26 +116,28 @@ def frozen_request(request: Json, known: Json, format: Format) -> Json:
     return frozen
 
 
-def record(batch: Batch, made: Draft, request: Json) -> tuple[Receipt, Listing]:
-    """Store what the request holds that is new. Gives its receipt, and its history."""
-    format, field = made.format, made.format.history_field
+def record(batch: Batch, draft: Draft, request: Json) -> tuple[Receipt, SentRequest]:
+    """Store what the request holds that is new. Gives its receipt, and what to remember of it."""
+    memo = draft.memo if draft.state.manifest_position == batch.state.manifest_position else Memo()
+    format, field = draft.format, draft.format.history_field
     # What a caller wrote into the request may quote any of the context, so it is erased with any of it.
-    context = () if request is made.rendered else sources_of(made.state.messages)
+    context = () if request is draft.rendered else sources_of(draft.state.messages)
     listed = isinstance(request.get(field), list)
     fields = {name: value for name, value in request.items() if not (listed and name == field)}
     parts: list[Header] = []
     for names in (*_counted(format), None):  # the large fields seldom change, so each is stored apart
         group = {name: fields.pop(name) for name in sorted(names or fields) if name in fields}
         if group:
-            own = sources_of(made.rendering.system) if names and "tools" not in names else ()
-            edited = any(made.rendered.get(name) != value for name, value in group.items())
+            own = sources_of(draft.rendering.system) if names and "tools" not in names else ()
+            edited = any(draft.rendered.get(name) != value for name, value in group.items())
             header = FieldsHeader(sources=context if edited else own, edited=edited)
-            parts.append(_keep(batch, header, values.encode(group)))
-    history = _history(batch, made, request[field], context) if listed else []
-    listing = batch.state.shared.receipt[1].next(history)
+            parts.append(_keep(batch, memo, header, values.encode(group)))
+    items = _items_behind(draft, request[field]) if listed else []
+    history = _history(batch, memo, format, items, request[field], context) if listed else []
+    listing = memo.last_sent.listing.next(history)
     spans, base, keep = listing.spans, 0, 0
     if len(spans) > _MOST_SPANS:
-        base, earlier = _last_history(batch)
+        base, earlier = _last_history(batch, memo.last_sent)
         keep = min(len(earlier), len(history))
         if earlier[:keep] != history[:keep]:
             keep = next((index for index in range(keep) if earlier[index].seq != history[index].seq), keep)
@@ -142,74 +149,94 @@ def record(batch: Batch, made: Draft, request: Json) -> tuple[Receipt, Listing]:
         spans=spans,
         base=base,
         keep=keep,
-        rendered_from=made.state.position,
+        rendered_from=draft.state.position,
         partial=format.is_partial(request),
     )
-    return receipt, listing
+    return receipt, SentRequest(listing, items, request)
 
 
-def record_late(batch: Batch, made: Draft, request: Json) -> Receipt:
+def record_late(batch: Batch, draft: Draft, request: Json) -> Receipt:
     """The receipt of a request that was changed in place. A redaction since its rendering must still hold."""
-    since = batch.log.records(made.state.position) if batch.state.checkpoint != made.state.checkpoint else ()
+    since = (
+        batch.log.records(draft.state.position)
+        if batch.state.manifest_position != draft.state.manifest_position
+        else ()
+    )
     erased = {position for record in since for position in getattr(record.header, "erased", ())}
-    gone = [message.header for message in made.state.messages if message.position in erased]
-    return (redacted(made, gone) if gone else record(batch, made, request))[0]
+    gone = [message.header for message in draft.state.messages if message.position in erased]
+    return (redacted(draft, gone) if gone else record(batch, draft, request))[0]
 
 
-def redacted(made: Draft, gone: Sequence[Header]) -> tuple[Receipt, Listing]:
+def redacted(draft: Draft, gone: Sequence[Header]) -> tuple[Receipt, SentRequest]:
     """A receipt that lists only these erased messages, so nothing is stored and its replay says why."""
     listing = Listing().next(gone)
     digest = receipts.request_digest(gone)
-    return Receipt(digest, spans=listing.spans, rendered_from=made.state.position), listing
+    return Receipt(digest, spans=listing.spans, rendered_from=draft.state.position), SentRequest(listing)
 
 
-def _history(batch: Batch, made: Draft, bodies: list[Any], context: Spans) -> list[Header]:
-    items = made.rendering.items
-    rendered = made.rendered[made.format.history_field]
-    preamble = [formats.parse(body, made.format.name) for body in rendered[: len(rendered) - len(items)]]
+def _items_behind(draft: Draft, bodies: list[Any]) -> Sequence[Message | None]:
+    """For each entry of a request's history, its rendered message; `None` if the caller wrote it."""
+    items = draft.rendering.items
+    rendered = draft.rendered[draft.format.history_field]
+    preamble = [formats.parse(body, draft.format.name) for body in rendered[: len(rendered) - len(items)]]
     items = [*preamble, *items]
     if bodies is rendered:
-        erased = Flag.ERASED
-        return [h if (h := m.header).seq and not h.flags & erased else _item(batch, m) for m in items]
-    by_identity = {id(body): item for body, item in zip(rendered, items, strict=True)}
+        return items
     by_bytes = {item.wire: item for item in items}
-    history = []
-    for body in bodies:
-        item = by_identity.get(id(body)) or by_bytes.get(wire := values.encode(body))
-        unknown = DerivedHeader(format=made.format.name, sources=context, edited=True)
-        history.append(_item(batch, item) if item else _keep(batch, unknown, wire))
-    return history
+    return [
+        items[index]
+        if index < len(rendered) and body is rendered[index]
+        else by_bytes.get(values.encode(body))
+        for index, body in enumerate(bodies)
+    ]
 
 
-def _item(batch: Batch, item: Message) -> Header:
-    """The event that holds an item of a rendering."""
-    if item.header.flags & Flag.ERASED:
-        item = formats.parse(shared_bodies([item])[0], item.format)
-    elif item.header.seq:
-        return item.header
-    known = batch.state.shared.items.get(id(item))
-    if known and known[0] is item and known[1].seq <= batch.log.head.position:
-        return known[1]
-    # A placeholder says nothing of its message, so what is made of placeholders has no source to lose.
-    sources = sources_of(source for source in item.sources if not source.header.flags & Flag.ERASED)
-    header = _keep(batch, DerivedHeader(role=item.role, format=item.format, sources=sources), item.wire)
-    if item.sources and header.seq <= batch.log.head.position:
-        batch.state.shared.items[id(item)] = (item, header)
-    return header
+def _history(
+    batch: Batch,
+    memo: Memo,
+    format: Format,
+    items: Sequence[Message | None],
+    bodies: list[Any],
+    context: Spans,
+) -> list[Header]:
+    """The events that hold a request's history. What no event holds yet is added to the batch."""
+    last, erased = memo.last_sent, Flag.ERASED
+    last_items, last_headers, known = last.items, last.listing.headers, len(last.items)
+
+    def holder(index: int, item: Message | None) -> Header:
+        if item is None:
+            edited = DerivedHeader(format=format.name, sources=context, edited=True)
+            return _keep(batch, memo, edited, values.encode(bodies[index]))
+        if index < known and last_items[index] is item:
+            return last_headers[index]
+        if item.header.flags & erased:
+            item = formats.parse(shared_bodies([item])[0], item.format)
+        # A placeholder says nothing of its message, so what is made of placeholders has no source to lose.
+        sources = sources_of(source for source in item.sources if not source.header.flags & erased)
+        return _keep(
+            batch, memo, DerivedHeader(role=item.role, format=item.format, sources=sources), item.wire
+        )
+
+    return [
+        header
+        if item is not None and (header := item.header).seq and not header.flags & erased
+        else holder(index, item)
+        for index, item in enumerate(items)
+    ]
 
 
-def _keep(batch: Batch, header: DerivedHeader | FieldsHeader, body: bytes) -> Header:
+def _keep(batch: Batch, memo: Memo, header: DerivedHeader | FieldsHeader, body: bytes) -> Header:
     """The event that holds this body: an earlier one where there is one."""
-    known = batch.state.stored(body, None if header.edited else header.sources)
+    known = memo.stored(batch.state, body, None if header.edited else header.sources)
     return known if known and type(known) is type(header) else batch.add(header, body)
 
 
-def _last_history(batch: Batch) -> tuple[int, Sequence[Header]]:
+def _last_history(batch: Batch, last: SentRequest) -> tuple[int, Sequence[Header]]:
     call = batch.state.call
     if call is None or call.receipt is None:
         return 0, []
-    if batch.state.shared.receipt[0] == call.seq:
-        return call.seq, batch.state.shared.receipt[1].headers
+    if last.call == call.seq:
+        return call.seq, last.listing.headers
     return call.seq, [record.header for record in receipts.resolve(batch.log, call.receipt)[1]]
 
 
@@ -241,8 +268,3 @@ def _place_of(text: bytes, wire: bytes) -> tuple[int, ...] | None:
         return start, start + len(text)
     plain = values.decode(b'"%b"' % text).encode()
     return (start, start + len(plain), 1) if (start := wire.find(plain)) >= 0 else None
-
-
-def remember(state: State, call: CallHeader, request: Json, listing: Listing) -> None:
-    """Keep what the next call would otherwise have to read back."""
-    state.shared.request, state.shared.receipt = (call.seq, request), (call.seq, listing)

@@ -1,12 +1,12 @@
-"""Ending work: by its owner, by a cancellation, or by the next writer once its lease has run out."""
+"""Writing the events that end work. `log/lifecycle.py` has the rules that they follow."""
 
-from contextlib import suppress
 from typing import Any
 
 from turnlog import formats, values
 from turnlog.commands import queueing
 from turnlog.commands.batch import Batch
-from turnlog.errors import Busy, TurnlogError, message_of
+from turnlog.errors import Busy, TurnlogError
+from turnlog.log import lifecycle
 from turnlog.log.derivation import sources_of
 from turnlog.log.events import (
     CallHeader,
@@ -19,33 +19,12 @@ from turnlog.log.events import (
     TurnHeader,
     WorkHeader,
 )
-from turnlog.log.messages import Part
+from turnlog.log.lifecycle import INTERRUPTED, Claim
+from turnlog.log.messages import Message, Part
 from turnlog.log.spans import forwards
 from turnlog.projections.reader import Log
 from turnlog.projections.records import InFlight, blocks
 from turnlog.projections.state import State
-from turnlog.projections.turns import INTERRUPTED
-
-_MAX_ERROR_TEXT = 20_000
-
-
-def status_for_exception(error: BaseException | None) -> tuple[Status, Failure | None]:
-    """How work ends when its block is left with this exception."""
-    if error is None:
-        return "complete", None
-    if _is_cancellation(error):
-        return "cancelled", None
-    code = error.code if isinstance(error, TurnlogError) else type(error).__name__
-    text = ""
-    with suppress(Exception):  # a broken `__str__` must not leave the work running
-        text = message_of(error)
-    return "error", Failure(code, values.whole(text[:_MAX_ERROR_TEXT]))
-
-
-def _is_cancellation(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_cancellation, error.exceptions))
-    return error.code == "CANCELLED" if isinstance(error, TurnlogError) else not isinstance(error, Exception)
 
 
 def final(started: WorkHeader, status: Status, **fields: Any) -> Any:
@@ -62,20 +41,26 @@ def outcome_body(outcome: Outcome) -> bytes:
     return b"" if body == b"{}" else body
 
 
-def settle(batch: Batch, started: WorkHeader, status: Status, error: Failure | None, **fields: Any) -> None:
-    """End work, after all that runs inside it, keeping whatever it had streamed."""
-    inside = [
-        work
-        for work in batch.state.work.values()
-        if started.seq in (work.turn, getattr(work, "parent", 0)) and work is not started
-    ]
-    streams = any(isinstance(work, CallHeader | CompactionHeader) for work in (*inside, started))
+def settle(
+    batch: Batch, started: WorkHeader, status: Status, error: Failure | None, **fields: Any
+) -> tuple[Message, ...]:
+    """End work and all that runs inside it, keeping what was streamed. Gives the queued messages."""
+    queued = batch.state.queued
+    endings = lifecycle.endings(batch.state, started, status, error)
+    streams = any(isinstance(ending.work, CallHeader | CompactionHeader) for ending in endings)
     in_flight = batch.log.in_flight() if streams else InFlight()
-    for work in reversed(inside):
-        _end(batch, work, "cancelled" if status == "complete" else status, error, in_flight)
-    if any(getattr(work, "trigger", "") == "after_turn" for work in inside):
-        status, error = "complete", None  # it had been answered
-    _end(batch, started, status, error, in_flight, **fields)
+    for ending in endings:
+        _end(batch, *ending, in_flight, **(fields if ending.work is started else {}))
+    return queued
+
+
+def cancel(batch: Batch, position: int) -> set[str]:
+    """Cancel the work that began at a position, if it still runs. Gives the ids of all that this ends."""
+    recover(batch)
+    before = {work.id for work in batch.state.work.values()}
+    if work := batch.state.work.get(position):
+        settle(batch, work, "cancelled", None)
+    return before - {work.id for work in batch.state.work.values()}
 
 
 def cut_call(
@@ -113,32 +98,19 @@ def _quotable(state: State, error: Failure | None) -> Spans:
     return sources_of(state.messages) if error and error.message and error != INTERRUPTED else ()
 
 
-def leased(state: State) -> list[WorkHeader]:
-    """The running work that has an owner of its own: a turn that is not paused, and work outside turns."""
-    return [
-        work
-        for work in state.work.values()
-        if is_outermost(work) and (work is not state.turn or state.holder)
-    ]
-
-
-def is_outermost(work: WorkHeader) -> bool:
-    """Whether work runs inside no other, and so needs a lease of its own."""
-    return not work.turn and not getattr(work, "parent", 0)
-
-
 def recover(batch: Batch) -> None:
     """Settle the work whose lease has run out."""
-    if batch.state.work and (owned := leased(batch.state)):
+    if batch.state.work and (leased := lifecycle.leased(batch.state)):
         in_flight = batch.log.in_flight()
-        for work in owned:
+        for work in leased:
             if in_flight.expired(work.seq):
                 settle(batch, work, "error", INTERRUPTED)
 
 
-def is_running(state: State, work: WorkHeader) -> bool:
-    running = state.work.get(work.seq)
-    return running is not None and running.id == work.id
+def check_claim(batch: Batch, claim: Claim[Any]) -> None:
+    """Refuse a write from a worker whose work has been ended, paused or taken over."""
+    if not lifecycle.holds(batch.state, claim):
+        raise ownership_error(batch.log, claim.work)
 
 
 def status_of(log: Log, work: WorkHeader) -> Status:
@@ -149,8 +121,8 @@ def status_of(log: Log, work: WorkHeader) -> Status:
 
 
 def ownership_error(log: Log, work: WorkHeader) -> TurnlogError:
-    """The error for an owner that finds its work settled by someone else."""
-    # Only a cancellation during its `after_turn` compaction completes a turn behind its owner's back.
+    """The error for a worker that finds its work settled by someone else."""
+    # Only a cancellation during its `after_turn` compaction completes a turn behind its worker's back.
     if status_of(log, work) in ("cancelled", "complete"):
         return TurnlogError("CANCELLED", f"{work.kind} {work.id} was cancelled; leave its `with` block")
     return TurnlogError(
@@ -169,6 +141,6 @@ def close_open_turn(batch: Batch) -> None:
     """Leave no turn open: an expired one is settled, a paused one cancelled, and a live one refuses."""
     recover(batch)
     if turn := batch.state.turn:
-        if batch.state.holder:
+        if not lifecycle.is_paused(batch.state):
             raise TurnIsRunning(turn.id)
         settle(batch, turn, "cancelled", None)

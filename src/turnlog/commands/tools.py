@@ -77,7 +77,7 @@ def tool_calls(reply: Sequence[Message], stop_reason: str | None) -> list[ToolCa
 
 def unanswered(source: Source, state: State) -> list[OpenCall]:
     """The calls of the model's last step that have no result. A redacted one has nothing left to run."""
-    messages, end = state.shared.messages, state.length
+    messages, end = state.shared_messages, state.length
     while end and messages[end - 1].role != "assistant":
         end -= 1
     start = end

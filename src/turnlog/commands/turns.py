@@ -1,57 +1,68 @@
-"""Starting and resuming a turn."""
+"""Starting, pausing and resuming a turn."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from turnlog.commands import appending
 from turnlog.commands.batch import Batch
 from turnlog.commands.rewinding import rewind
 from turnlog.commands.settling import close_open_turn, recover, status_of
 from turnlog.compaction.plan import request_of
-from turnlog.errors import DuplicateTurn, InvalidOptions, TurnlogError
+from turnlog.errors import DuplicateTurn, InvalidOptions
+from turnlog.log import lifecycle
 from turnlog.log.branches import begins_turn
-from turnlog.log.events import MessageHeader, ResumeHeader, TurnHeader
+from turnlog.log.events import MessageHeader, PauseHeader, ResumeHeader, TurnHeader
+from turnlog.log.lifecycle import Claim
 from turnlog.log.messages import Message
 from turnlog.projections.fallback import less_excluded
 from turnlog.projections.reader import Log
 from turnlog.projections.stored import stored_messages
 
-Taken = tuple[TurnHeader, TurnHeader | ResumeHeader]  # a turn, and the event by which its owner took it
-Opening = Callable[[Batch], Taken]
+Opening = Callable[[Batch], Claim[TurnHeader]]  # `start` or `resume`, with its arguments
 
 
 def starting(inputs: Sequence[Message], key: str | None, replaces: str | None) -> Opening:
-    def decide(batch: Batch) -> Taken:
-        if key is not None and (first := appending.keyed(batch, key)):
-            if (
-                not isinstance(first, TurnHeader)
-                or first.replaces != replaces
-                or not appending.same_messages(batch, first.seq + 1, first.inputs, inputs)
-            ):
-                raise appending.key_conflict(key, first)
-            status = status_of(batch.log, first)
-            if status == "running" and batch.state.holder and _has_expired(batch.log, first):
-                status = "error"
-            raise DuplicateTurn(key, first.id, status)
-        header = TurnHeader(status="running", key=key, inputs=len(inputs), replaces=replaces)
-        reused: list[Message] = []
-        if replaces is None:
-            close_open_turn(batch)
-        else:
-            request = _request_of(batch, replaces)
-            rewind(batch, replaces)
-            header.reuses = () if inputs else request
-            reused = stored_messages(batch.log, header.reuses)
-        if reused:
-            state = batch.state
-            messages = state.messages + less_excluded(batch.log, reused, state.manifest.excluded)
-            batch.add_manifest(header, messages, prefix_changed_at=state.prefix_changed_at)
-        else:
-            batch.add(header)
-        for message in inputs:
-            batch.add_message(message, turn=header.seq)
-        return header, header
+    return partial(start, inputs=inputs, key=key, replaces=replaces)
 
-    return decide
+
+def resuming(turn_id: str) -> Opening:
+    return partial(resume, turn_id=turn_id)
+
+
+def start(
+    batch: Batch, inputs: Sequence[Message], key: str | None = None, replaces: str | None = None
+) -> Claim[TurnHeader]:
+    """Open a turn with these messages. One that `replaces` another and has none asks the same again."""
+    batch.sync = False  # the turn's first call, or its end, syncs it
+    if key is not None and (first := appending.keyed(batch, key)):
+        if (
+            not isinstance(first, TurnHeader)
+            or first.replaces != replaces
+            or not appending.same_messages(batch, first.seq + 1, first.inputs, inputs)
+        ):
+            raise appending.key_conflict(key, first)
+        status = status_of(batch.log, first)
+        if status == "running" and not lifecycle.is_paused(batch.state) and _has_expired(batch.log, first):
+            status = "error"
+        raise DuplicateTurn(key, first.id, status)
+    header = TurnHeader(status="running", key=key, inputs=len(inputs), replaces=replaces)
+    reused: list[Message] = []
+    if replaces is None:
+        close_open_turn(batch)
+    else:
+        request = _request_of(batch, replaces)
+        rewind(batch, replaces)
+        header.reuses = () if inputs else request
+        reused = stored_messages(batch.log, header.reuses)
+    if reused:
+        state = batch.state
+        messages = state.messages + less_excluded(batch.log, reused, state.manifest.excluded)
+        batch.add_manifest(header, messages, prefix_changed_at=state.prefix_changed_at)
+    else:
+        batch.add(header)
+    for message in inputs:
+        batch.add_message(message, turn=header.seq)
+    return Claim(header, header)
 
 
 def _has_expired(log: Log, turn: TurnHeader) -> bool:
@@ -68,17 +79,16 @@ def _request_of(batch: Batch, turn_id: str) -> tuple[int, ...]:
     return (header.seq,)
 
 
-def resuming(turn_id: str) -> Opening:
-    def decide(batch: Batch) -> Taken:
-        header = batch.log.find(turn_id, "turn").header
-        recover(batch)
-        turn = batch.state.turn
-        if turn is None or turn.seq != header.seq:
-            raise TurnlogError(
-                "INVALID_TRANSITION", f"turn {turn_id} has ended; only a paused turn can resume"
-            )
-        if batch.state.holder:
-            raise TurnlogError("BUSY", f"turn {turn_id} is not paused: another worker is running it")
-        return turn, batch.add(ResumeHeader(turn=turn.seq))
+def pause(batch: Batch, turn: TurnHeader) -> None:
+    lifecycle.check_pause(batch.state, turn)
+    batch.add(PauseHeader(turn=turn.seq))
+    batch.settled.append(turn.seq)  # this deletes its lease
 
-    return decide
+
+def resume(batch: Batch, turn_id: str) -> Claim[TurnHeader]:
+    turn = batch.log.find(turn_id, "turn").header
+    assert isinstance(turn, TurnHeader)
+    recover(batch)
+    lifecycle.check_resume(batch.state, turn)
+    batch.sync = False
+    return Claim(turn, batch.add(ResumeHeader(turn=turn.seq)))

@@ -13,7 +13,6 @@ import anyio
 import anyio.lowlevel
 from anyio.from_thread import BlockingPortal
 
-from turnlog.commands.batch import Batch
 from turnlog.engine.commit_loop import Write
 from turnlog.engine.jobs import Job, wake_last
 from turnlog.engine.runtime import Resolve, Runtime
@@ -33,9 +32,8 @@ class AsyncRuntime(Runtime):
         await finished
         return job.result()
 
-    async def write(self, id: str, owner: str | None, decide: Callable[[Batch], T]) -> T:
-        job: Job[T] = Job()
-        write, mailbox = Write(id, owner, decide, job), _mailbox()
+    async def write(self, write: Write[T]) -> T:
+        job, mailbox = write.job, _mailbox()
         finished = mailbox.expect(job)
         if self.engine.shares_commits:
             self.engine.enqueue(write)

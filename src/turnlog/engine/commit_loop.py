@@ -1,7 +1,28 @@
-"""Reads and writes conversations: the cache, the owner check and the optimistic retry. It blocks.
+"""The engine: how a command becomes a commit. All of it blocks; a `Runtime` decides on which thread.
 
-A write is a function that looks at a conversation's state and adds events to a batch. It is run on the
-cached state; if the head has moved by the time of the commit, it is run again on the new one.
+A command is a pure function, from `commands/`. It looks at a conversation's state, adds events to a `Batch`
+and returns a value. The engine gives it the state, the time and randomness, and then does the rest:
+
+1. Decide. The command runs on the cached state, with no read of the database.
+2. Commit. The back end stores the batch, but only if the conversation's revision is still the one that the
+   command saw. No lock is held between deciding and committing.
+3. If another writer got there first, read what is new and go back to 1. This is why a command may have no
+   effects: it can run many times, and only its last run counts.
+4. Otherwise cache the new state, call the write's `then`, and hand the command's value to the caller.
+
+Only a commit proves that the cache was current. So when a command refuses, or changes nothing, on a cached
+state, it runs once more on a fresh one before that answer is believed.
+
+Where a back end has one writer at a time, as SQLite has, writes queue. Whichever thread gets the lock commits
+for all who wait, in one transaction with one sync. A command that may be slow goes round the queue, through
+`write_unbatched`, so that it holds up no other.
+
+An interrupt or a cancellation can reach the caller in place of the value, even though the commit was made.
+What must follow a commit therefore goes in `then`, which runs on the committing thread. If the interrupt or a
+storage failure strikes the commit itself, nobody knows whether it was made; `Write.decision` then tells the
+caller what may be in the log, and `engine/work.py` settles that.
+
+A read fetches the head, checks the conversation's owner, and folds only the events that the cache lacks.
 """
 
 import os
@@ -11,6 +32,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnlog.commands.batch import Batch
@@ -30,19 +52,34 @@ _MAX_CONFLICTS = 2_000
 _MAX_SHARED = 512  # writes in one commit
 
 
+Command = Callable[[Batch], T]
+Then = Callable[[T, State], object]  # gets a command's value, and the state after it
+Clock = Callable[[], float]  # seconds since 1970, as from `time.time`
+
+
+class Decision(Struct, Generic[T]):
+    """One run of a command that has something to commit."""
+
+    batch: Batch
+    commit: Commit
+    value: T
+
+
 class Write(Generic[T]):
-    """A write on its way."""
+    """A command on its way to a conversation."""
 
-    __slots__ = ("conflicts", "decide", "id", "job", "overtaken", "owner")
+    __slots__ = ("command", "conflicts", "decision", "id", "job", "owner", "then")
 
-    def __init__(self, id: str, owner: str | None, decide: Callable[[Batch], T], job: Job[T]) -> None:
-        self.id, self.owner, self.decide, self.job = id, owner, decide, job
+    def __init__(self, id: str, owner: str | None, command: Command[T], then: Then[T] | None = None) -> None:
+        self.id, self.owner, self.command, self.then = id, owner, command, then
+        self.job: Job[T] = Job()
         self.conflicts = 0
-        self.overtaken: tuple[Batch, Commit, T] | None = None  # its last decision
+        self.decision: Decision[T] | None = None  # of its last run, unless that refused or changed nothing
 
 
 class Engine:
-    def __init__(self, target: str, *, lease: float, readonly: bool) -> None:
+    def __init__(self, target: str, *, lease: float, readonly: bool, clock: Clock = time.time) -> None:
+        self.clock = clock  # for the times of events; leases go by the back end's clock, which all share
         self.lease = lease
         self.readonly = readonly
         self.cache = Cache()
@@ -137,25 +174,31 @@ class Engine:
 
     # Writing
 
-    def write(self, id: str, owner: str | None, decide: Callable[[Batch], T]) -> T:
+    def batch(self, log: Log, state: State, owner: str | None) -> Batch:
+        return Batch(log, state, owner, round(self.clock() * 1_000_000), os.urandom)
+
+    def commit(self, write: Write[T]) -> T:
         """Commit a quick write, together with whatever else is queued."""
         if not self.shares_commits:
-            return self.write_unbatched(id, owner, decide)
+            return self.commit_alone(write)
         self.check_writable()
-        job: Job[T] = Job()
         try:
-            self._queue.append(Write(id, owner, decide, job))
-            self.drain(job)
+            self._queue.append(write)
+            self.drain(write.job)
         except BaseException as error:
-            job.fail(error)  # so that it is not committed later, behind its caller's back
+            write.job.fail(error)  # so that it is not committed later, behind its caller's back
             with self._leading:  # another thread may be committing it now
                 raise
-        return job.result()
+        return write.job.result()
 
-    def write_unbatched(self, id: str, owner: str | None, decide: Callable[[Batch], T]) -> T:
-        """Commit a write that may be slow to decide, and so should hold up no other."""
+    def write_unbatched(
+        self, id: str, owner: str | None, command: Command[T], then: Then[T] | None = None
+    ) -> T:
+        """Commit a command that may be slow to decide, and so should hold up no other."""
+        return self.commit_alone(Write(id, owner, command, then))
+
+    def commit_alone(self, write: Write[T]) -> T:
         self.check_writable()
-        write = Write(id, owner, decide, Job())
         while not write.job.done:
             if write.conflicts > 1:  # rivals that keep colliding are spread out
                 time.sleep(os.urandom(1)[0] / 255 * 0.0005 * min(write.conflicts, 20))
@@ -183,15 +226,13 @@ class Engine:
         token = object()
         try:
             self._rounds[token] = threading.get_ident()
-            decided = [(write, *made) for write in writes if (made := self._decide(write))]
-            keys = self.backend.commit([commit for _, _, commit, _ in decided]) if decided else []
-            for (write, batch, commit, value), key in zip(decided, keys, strict=True):
+            decided = [(write, decision) for write in writes if (decision := self._decide(write))]
+            keys = self.backend.commit([decision.commit for _, decision in decided]) if decided else []
+            for (write, decision), key in zip(decided, keys, strict=True):
                 if key:
-                    self._committed(batch, commit.head if commit.head.key else replace(commit.head, key=key))
-                    write.job.finish(value)
+                    self._committed(write, decision, key)
                 elif write.conflicts < _MAX_CONFLICTS:
                     write.conflicts += 1
-                    write.overtaken = batch, commit, value
                 else:
                     write.job.fail(
                         TurnlogError("BUSY", f"other writers keep overtaking {write.id!r}; try again")
@@ -205,8 +246,8 @@ class Engine:
         finally:
             self._rounds.pop(token, None)
 
-    def _decide(self, write: Write[T]) -> tuple[Batch, Commit, T] | None:
-        """Run a write. If it refuses or changes nothing, that is its result and there is no commit."""
+    def _decide(self, write: Write[T]) -> Decision[T] | None:
+        """Run a command. If it refuses or changes nothing, that is its result and there is no commit."""
         cached = None if write.conflicts else self.cache.get(write.id)
         while True:
             try:
@@ -215,16 +256,18 @@ class Engine:
                     if cached
                     else self.log(write.id, write.owner)
                 )
-                if write.overtaken and _still_holds(*write.overtaken[:2], log.head):
-                    batch, same, value = write.overtaken
-                    head = replace(same.head, revision=log.head.revision + 1)
-                    return batch, replace(same, head=head), value
-                batch = Batch(log, cached[1] if cached else self.state(log), write.owner)
-                value = write.decide(batch)
+                if (last := write.decision) and _still_holds(last.batch, last.commit, log.head):
+                    head = replace(last.commit.head, revision=log.head.revision + 1)
+                    return replace(last, commit=replace(last.commit, head=head))
+                write.decision = None
+                batch = self.batch(log, cached[1] if cached else self.state(log), write.owner)
+                value = write.command(batch)
                 if commit := batch.seal():
-                    return batch, commit, value
-                # Only a commit proves the cache current, so any other answer must come from a fresh head.
+                    write.decision = Decision(batch, commit, value)
+                    return write.decision
                 if not cached:
+                    if write.then:
+                        write.then(value, batch.state)
                     write.job.finish(value)
                     return None
             except Exception as error:
@@ -233,13 +276,15 @@ class Engine:
                     return None
             cached = None
 
-    def _committed(self, batch: Batch, head: Head) -> None:
-        if batch.erased:
+    def _committed(self, write: Write[T], decision: Decision[T], key: int) -> None:
+        head, state = decision.commit.head, decision.batch.state
+        if decision.batch.erased:
             self.cache.forget(head.id)
         else:
-            self.cache.put(head, batch.state)
-        for callback in batch.on_commit:
-            callback()
+            self.cache.put(head if head.key else replace(head, key=key), state)
+        if write.then:
+            write.then(decision.value, state)
+        write.job.finish(decision.value)
 
 
 def _still_holds(batch: Batch, commit: Commit, now: Head) -> bool:

@@ -1,44 +1,35 @@
-"""A compaction attempt: when one begins, how it is watched, and the one event that applies it."""
+"""A compaction attempt: when one begins, and how its compactor is run and watched."""
 
 from collections.abc import Awaitable, Coroutine
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from turnlog import values
+from msgspec.structs import replace
+
+from turnlog.commands import compacting, live_rows
 from turnlog.commands.batch import Batch
 from turnlog.commands.settling import (
-    final,
-    is_running,
-    outcome_body,
+    check_claim,
     ownership_error,
-    settle,
-    status_for_exception,
 )
 from turnlog.commands.tools import pending
 from turnlog.compaction import backoff
 from turnlog.compaction.contract import Compacted, Compaction
 from turnlog.compaction.plan import Plan, held_back
 from turnlog.compaction.results import accepted
-from turnlog.engine import compacting
 from turnlog.engine.compactor_context import StoredContext
 from turnlog.engine.handle import Handle
 from turnlog.engine.heartbeat import Tracked
 from turnlog.engine.jobs import Job
 from turnlog.engine.leases import warn
 from turnlog.engine.runtime import Resolve
-from turnlog.engine.work import Parent, Step
+from turnlog.engine.work import NestedWork, Parent
 from turnlog.errors import InvalidOptions, TurnlogError
-from turnlog.log.derivation import original_of, sources_of
-from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Status, Trigger
-from turnlog.log.messages import Message
-from turnlog.log.rows import PROGRESS, Live
-from turnlog.log.spans import pick
-from turnlog.projections.fallback import less_excluded
-from turnlog.projections.reader import Log
+from turnlog.log.events import CompactionHeader, Trigger, TurnHeader
+from turnlog.log.lifecycle import Claim, status_for_exception
 from turnlog.projections.records import Progress
 from turnlog.projections.state import State
-from turnlog.projections.stored import messages_in
 
 T = TypeVar("T")
 
@@ -66,20 +57,30 @@ async def automatic(parent: Parent, overhead: tuple[int, int] | None, *, after: 
         await attempt.run()
 
 
-class Attempt(Step[CompactionHeader], Tracked):
+class Attempt(NestedWork[CompactionHeader], Tracked):
     def __init__(self, parent: Parent, config: Compaction) -> None:
         super().__init__(parent)
         self.conversation = parent.chat.id
         self._config = config
         self._job: Job[Compacted] = Job()
         self._saved = Progress()
-        self._saving: Job[None] | None = None
+        self._saving: Job[bool] | None = None
         self._stopped = False
 
-    def consider(self, trigger: Trigger | None, overhead: tuple[int, int] | None) -> bool:
-        """Whether to make the attempt. With no trigger, it is before a call. Blocks."""
+    def consider(
+        self,
+        trigger: Trigger | None,
+        overhead: tuple[int, int] | None,
+        implied_turn: TurnHeader | None = None,
+    ) -> bool:
+        """Whether to make the attempt. With no trigger, it is before a call. This blocks.
+
+        A rebuild gives `implied_turn` for a log that has no turn events, so that its request is held back.
+        """
         log = self._chat.log()
         state = self._state = self._chat.engine.state(log)
+        if implied_turn and not state.turn:
+            state = replace(state, turn=implied_turn)
         if trigger is None:
             later = state.call and state.turn and state.call.turn == state.turn.seq
             trigger = "before_call" if later else "before_turn"
@@ -98,7 +99,7 @@ class Attempt(Step[CompactionHeader], Tracked):
         except Exception as error:  # the user's policy or estimator
             self._job.fail(error)
             return forced or not self._is_resting()
-        plan.load_dropped = partial(_owed, log, state)
+        plan.load_dropped = partial(compacting.unsummarised, log, state)
         return bool(plan.given)
 
     def _is_resting(self) -> bool:
@@ -114,25 +115,33 @@ class Attempt(Step[CompactionHeader], Tracked):
         return bool(answer)
 
     async def run(self) -> bool:
-        runtime = self._chat.runtime
-        await self._begin(self._start)
+        runtime, plan, context = self._chat.runtime, self._plan, self._context
+        await self._begin(
+            lambda batch: compacting.start(batch, self._parent.fence(batch), context.trigger, plan)
+        )
         try:
             if not self._job.done:
                 await runtime.supervise(self._job, self._compact, self._context.cancelled.set)
             if self._stopped:
                 raise await runtime.run(lambda: ownership_error(self._chat.log(), self._started))
             result = self._job.result()
-            await self._end(lambda batch: self._apply(batch, result))
+            await self._end(
+                lambda batch: compacting.apply(
+                    batch, self._started, self._state, plan, result, context.report
+                )
+            )
         except BaseException as error:
             if self._ended:
                 raise
             self._context.cancelled.set()
             status, failure = status_for_exception(error)
             with self._leaving(error):
-                await self._end(lambda batch: self._fail(batch, status, failure))
+                await self._end(
+                    lambda batch: compacting.fail(batch, self._started, plan, status, failure, context.report)
+                )
             if self._context.trigger == "manual" or not isinstance(error, Exception):
                 if failure and failure.code == "LEASE_LOST":  # a redaction ends an attempt at once
-                    self._check_fresh(await runtime.run(self._chat.state))
+                    compacting.check_fresh(self._state, await runtime.run(self._chat.state))
                 raise
             if status == "error":
                 warn("compaction %s of conversation %r failed; the turn goes on", self.id, self._chat.id)
@@ -153,80 +162,10 @@ class Attempt(Step[CompactionHeader], Tracked):
             self._parent.count_call()
         return result
 
-    # Events
-
-    def _start(self, batch: Batch) -> CompactionHeader:
-        turn = self._parent.fence(batch)
-        header = CompactionHeader(
-            status="running", turn=turn, trigger=self._context.trigger, tokens_before=self._plan.usage.total
-        )
-        return batch.add(header)
-
     def _check_wanted(self, batch: Batch) -> CompactionHeader:
-        self._check_owned(batch)
-        self._check_fresh(batch.state)
+        check_claim(batch, self._claimed)
+        compacting.check_fresh(self._state, batch.state)
         return self._started
-
-    def _check_fresh(self, state: State) -> None:
-        if state.changed != self._state.changed:
-            raise TurnlogError(
-                "COMPACTION_STALE",
-                f"event {state.changed} changed the context while the compactor ran; compact again",
-            )
-
-    def _apply(self, batch: Batch, result: Compacted) -> None:
-        self._check_fresh(batch.state)
-        plan = self._plan
-        everything = sources_of(plan.offered)
-        merged = [
-            m
-            if m.position
-            else batch.add_derived(m, sources_of(m.sources) or everything, original=original_of(m))
-            for m in plan.merge(result.messages)
-        ]
-        gained = result.fits and result.tokens_after < result.tokens_before
-        longest = None if result.fits else backoff.until_room(result.messages, result.tokens_after)
-        header = final(
-            self._started,
-            "complete",
-            sources=everything,
-            strategy=result.strategy,
-            tokens_before=result.tokens_before,
-            tokens_after=result.tokens_after,
-            fits=result.fits,
-            model_calls=max(result.model_calls, self._context.model_calls),
-            usage=result.usage or self._context.spent,
-            **({} if gained else self._setback(batch.state, longest)),
-        )
-        for work in list(batch.state.work.values()):
-            if isinstance(work, CallHeader) and work.parent == self.position:
-                settle(batch, work, "cancelled", None)
-        changes: dict[str, Any] = {}
-        # A compactor that has not read what is owed has not paid it.
-        if plan.read_dropped is not None or result.dropped:
-            changes["dropped"] = sources_of(result.dropped)
-        if [m.position for m in merged] == [m.position for m in plan.context]:
-            changes["prefix_changed_at"] = batch.state.prefix_changed_at
-        summary = self.progress.summary if result.summary is None else result.summary
-        body = outcome_body(Outcome(result.error, summary, result.options))
-        batch.add_manifest(header, merged + batch.state.messages[self._state.length :], body, **changes)
-
-    def _fail(self, batch: Batch, status: Status, failure: Failure | None) -> None:
-        counts = failure and failure.code != "COMPACTION_STALE"
-        settle(
-            batch,
-            self._started,
-            status,
-            failure,
-            sources=sources_of([*self._plan.context, *self._plan.offered]),
-            tokens_before=self._plan.usage.total,
-            model_calls=self._context.model_calls,
-            usage=self._context.spent,
-            **(self._setback(batch.state) if counts else {}),
-        )
-
-    def _setback(self, state: State, most: int | None = None) -> dict[str, int]:
-        return backoff.setback(state.attempt, self._context.trigger, state.count, most)
 
     # For the heartbeat
 
@@ -236,7 +175,10 @@ class Attempt(Step[CompactionHeader], Tracked):
 
     def tick(self) -> None:
         if self._saving is None or self._saving.done:
-            self._saving = self._chat.start(self._save)
+            shown = self.progress
+            news = None if shown == self._saved else shown
+            save = partial(live_rows.save_progress, attempt=self._started, progress=news)
+            self._saving = self._chat.start(save, partial(self._progress_saved, shown))
 
     def release(self) -> None:
         self._job.fail(TurnlogError("STORE_CLOSED", "the store was closed while the compactor ran"))
@@ -247,31 +189,19 @@ class Attempt(Step[CompactionHeader], Tracked):
         self._job.fail(TurnlogError("CANCELLED", "the compaction was ended from elsewhere"))
         self._context.cancelled.set()
 
-    def _save(self, batch: Batch) -> None:
-        shown = self.progress
-        if not is_running(batch.state, self._started):
-            if not self._job.done and (batch.position >= self.position or not batch.log.head.key):
-                self.stop()
-        elif shown != self._saved:
-            batch.live.append(Live(self.position, PROGRESS, values.encode(shown)))
-            batch.on_commit.append(lambda: setattr(self, "_saved", shown))
+    def _progress_saved(self, shown: Progress, is_over: bool, state: State) -> None:
+        self._saved = shown
+        if is_over and not self._job.done:
+            self.stop()
 
-    def _began(self, header: CompactionHeader) -> None:
-        super()._began(header)
-        self.position, self._context.id = header.seq, header.id
+    def _began(self, claim: Claim[CompactionHeader], state: State) -> None:
+        super()._began(claim, state)
+        self.position, self._context.id = claim.work.seq, claim.work.id
         self._chat.engine.heartbeat.keep(self)
 
     def _finished(self) -> None:
         super()._finished()
         self._chat.engine.heartbeat.drop(self)
-
-
-def _owed(log: Log, state: State) -> list[Message]:
-    """What was dropped for want of a summary, oldest first, less any that a redaction brought back."""
-    dropped = messages_in(pick(log, state.manifest.dropped))
-    present = set(map(original_of, state.messages))
-    owed = [message for message in dropped if original_of(message) not in present]
-    return less_excluded(log, sorted(owed, key=original_of), state.manifest.excluded)
 
 
 async def _inside_compactor(awaitable: Awaitable[T]) -> T:
@@ -289,7 +219,7 @@ async def compact_if_due(chat: Handle) -> bool:
     if await chat.runtime.run(pending, log, before):
         return False
     for after in (True, False):
-        await compacting.automatic(Parent.outside_turns(chat), None, after=after)
+        await automatic(Parent.outside_turns(chat), None, after=after)
         attempt = (await chat.runtime.run(chat.state)).attempt
         if attempt and attempt.seq > before.position:
             return attempt.status == "complete"

@@ -5,15 +5,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from turnlog import values
-from turnlog.commands import recording
+from turnlog.commands import compacting
 from turnlog.commands.batch import Batch
-from turnlog.commands.settling import final, is_running, outcome_body, status_for_exception
 from turnlog.compaction.contract import CompactionContext, Summary, SummaryRequest
 from turnlog.compaction.plan import Plan
 from turnlog.engine.runtime import Resolve
 from turnlog.engine.work import Parent
-from turnlog.log.derivation import sources_of
-from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Status, Trigger, Usage
+from turnlog.log.events import CallHeader, CompactionHeader, Failure, Status, Trigger, Usage
+from turnlog.log.lifecycle import status_for_exception
 from turnlog.projections.records import Progress
 
 T = TypeVar("T")
@@ -40,6 +39,10 @@ class StoredContext(CompactionContext):
         self._position = position
         self._fence = fence
 
+    @property
+    def report(self) -> compacting.Report:
+        return compacting.Report(self.model_calls, self.spent, self.progress.summary)
+
     def emit(self, *, progress: float | None = None, summary: str | None = None) -> None:
         last = self.progress
         self.progress = Progress(
@@ -50,7 +53,11 @@ class StoredContext(CompactionContext):
         )
 
     def model_call(self, request: SummaryRequest, send: Callable[[], Summary]) -> Summary:
-        call = self._parent.chat.write_unbatched(lambda batch: self._start_call(batch, request))
+        call = self._parent.chat.write_unbatched(
+            lambda batch: compacting.start_summary_call(
+                batch, self._fence(batch), self._plan, request, self._position
+            )
+        )
         self.model_calls += 1
         self._parent.count_call()
         try:
@@ -76,20 +83,7 @@ class StoredContext(CompactionContext):
             raise
         return value
 
-    def _start_call(self, batch: Batch, request: SummaryRequest) -> CallHeader:
-        attempt = self._fence(batch)
-        receipt = recording.record_summary(batch, request, self._plan.offered, self._position)
-        return batch.add(
-            CallHeader(
-                status="running", turn=attempt.turn, receipt=receipt, purpose="summary", parent=attempt.seq
-            )
-        )
-
     def _end_call(self, call: CallHeader, status: Status, failure: Failure | None, **fields: Any) -> None:
-        sources = sources_of(self._plan.offered) if failure else ()  # an error's text may quote them
-
-        def decide(batch: Batch) -> None:
-            if is_running(batch.state, call):
-                batch.add(final(call, status, sources=sources, **fields), outcome_body(Outcome(failure)))
-
-        self._parent.chat.write_unbatched(decide)
+        self._parent.chat.write_unbatched(
+            lambda batch: compacting.end_summary_call(batch, call, self._plan, status, failure, **fields)
+        )

@@ -1,15 +1,19 @@
 """What every operation on one conversation starts from."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import TypeVar
 
+from turnlog.commands import hosted_calls
 from turnlog.commands.batch import Batch
 from turnlog.compaction.contract import Compaction
-from turnlog.engine.commit_loop import Write
+from turnlog.engine.commit_loop import Command, Then, Write
 from turnlog.engine.jobs import Job
 from turnlog.engine.runtime import Runtime
+from turnlog.projections.context import Context
+from turnlog.projections.memo import Memo, SentRequest
 from turnlog.projections.reader import Log
 from turnlog.projections.state import State
+from turnlog.values import Json
 
 T = TypeVar("T")
 
@@ -37,14 +41,14 @@ class Handle:
         cached = self.engine.cache.get(self.id)
         return cached[1] if cached else self._seen
 
-    def write(self, decide: Callable[[Batch], T]) -> Awaitable[T]:
-        return self.runtime.write(self.id, self.owner, decide)
+    def write(self, command: Command[T], then: Then[T] | None = None) -> Awaitable[T]:
+        return self.runtime.write(Write(self.id, self.owner, command, then))
 
-    def start(self, decide: Callable[[Batch], T]) -> Job[T]:
+    def start(self, command: Command[T], then: Then[T] | None = None) -> Job[T]:
         """Begin a write and do not wait for it."""
-        job: Job[T] = Job()
-        self.runtime.start(Write(self.id, self.owner, decide, job))
-        return job
+        write = Write(self.id, self.owner, command, then)
+        self.runtime.start(write)
+        return write.job
 
     # These block, so a coroutine reaches them through `runtime.run`.
 
@@ -54,5 +58,22 @@ class Handle:
     def state(self, at: int | None = None) -> State:
         return self.engine.state(self.log(), at)
 
-    def write_unbatched(self, decide: Callable[[Batch], T]) -> T:
-        return self.engine.write_unbatched(self.id, self.owner, decide)
+    def context(self, at: int | None = None) -> Context:
+        log = self.log()
+        state = self.engine.state(log, at)
+        is_current = state.position == log.head.position
+        return Context(state, self.format, self.engine.cache.memo(log.head) if is_current else None)
+
+    def write_unbatched(self, command: Command[T], then: Then[T] | None = None) -> T:
+        return self.engine.write_unbatched(self.id, self.owner, command, then)
+
+    def record(self, request: Json, format: str, framework: str | None) -> str:
+        """Store the receipt of a request that a host sends itself. Gives the call's id."""
+
+        def record(batch: Batch) -> tuple[Memo, tuple[str, SentRequest]]:
+            memo = self.engine.cache.memo(batch.log.head)
+            return memo, hosted_calls.record(batch, memo, request, format, framework)
+
+        memo, (call_id, sent) = self.write_unbatched(record)
+        memo.last_sent = sent
+        return call_id

@@ -1,56 +1,57 @@
-"""Keeping work alive while this process owns it, and settling it when its owner could not."""
+"""Keeping work alive while this process runs it, and settling it when its worker could not."""
 
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from turnlog.commands import live_rows
 from turnlog.commands.batch import Batch
-from turnlog.commands.settling import is_running
 from turnlog.engine.handle import Handle
 from turnlog.engine.heartbeat import Tracked
 from turnlog.engine.jobs import Job
 from turnlog.log.events import WorkHeader
+from turnlog.log.lifecycle import Claim
 from turnlog.projections.state import State
 
 
 class Lease(Tracked):
-    """Renews the lease of a turn, a manual compaction or a side call, for as long as this process owns it."""
+    """Renews the lease of a turn, a manual compaction or a side call, for as long as this process runs it."""
 
-    def __init__(self, chat: Handle, work: WorkHeader, holder: int = 0) -> None:
-        self.conversation, self.position = chat.id, work.seq
-        self._chat, self._work, self._holder = chat, work, holder
+    def __init__(self, chat: Handle, claim: Claim[Any]) -> None:
+        self.conversation, self.position = chat.id, claim.work.seq
+        self._chat, self._claim = chat, claim
+        self._work: WorkHeader = claim.work
         self._renewed = time.monotonic()
-        self._renewing: Job[None] | None = None
+        self._renewing: Job[bool] | None = None
 
     @property
     def id(self) -> str:
         return self._work.id
 
-    def _is_held(self, state: State) -> bool:
-        return is_running(state, self._work) and self._holder in (0, state.holder)
-
     def tick(self) -> None:
         due = time.monotonic() - self._renewed >= self._chat.engine.lease / 4 > 0
         if due and (self._renewing is None or self._renewing.done):
-            self._renewing = self._chat.start(self._renew)
+            self._renewing = self._chat.start(self._renew, self._after_renewal)
 
     def release(self) -> None:
         self._chat.write_unbatched(self._renew)  # the lease of a store that is closing is 0
 
-    def _renew(self, batch: Batch) -> None:
-        if self._is_held(batch.state):
-            batch.lease(self.position, self._chat.engine.lease)
-            batch.on_commit.append(lambda: setattr(self, "_renewed", time.monotonic()))
-        elif batch.position >= max(self.position, self._holder):
+    def _renew(self, batch: Batch) -> bool:
+        return live_rows.renew_lease(batch, self._claim, self._chat.engine.lease)
+
+    def _after_renewal(self, is_over: bool, state: State) -> None:
+        self._renewed = time.monotonic()
+        if is_over:
             self._chat.engine.heartbeat.drop(self)
 
 
 class PendingSettlement(Tracked):
-    """Work that its owner could not settle, or that may have begun though its owner got an error.
+    """Work that its worker could not settle, or that may have begun though its worker got an error.
 
     It is settled in the background, so that the conversation need not wait for a lease to run out.
-    `settle` tells whether that is the end of it.
+    `settle` returns false while a commit that was cut off may yet arrive, and is then tried again.
     """
 
     def __init__(self, chat: Handle, work: WorkHeader, settle: Callable[[Batch], bool]) -> None:

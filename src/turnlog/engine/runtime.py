@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from turnlog.commands.batch import Batch
 from turnlog.engine.commit_loop import Engine, Write
 from turnlog.engine.jobs import Job
 from turnlog.errors import TurnlogError
@@ -52,9 +51,9 @@ class Runtime:
         """Do blocking work. Once it has begun it ends, and only then is a cancellation raised."""
         return work(*args, **kwargs)
 
-    async def write(self, id: str, owner: str | None, decide: Callable[[Batch], T]) -> T:
+    async def write(self, write: Write[T]) -> T:
         """Commit a quick write. Like `run`, it is never cut short."""
-        return self.engine.write(id, owner, decide)
+        return self.engine.commit(write)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -85,8 +84,7 @@ class Runtime:
         engine = self.engine
         if not engine.shares_commits:
             engine.check_writable()
-            apart = partial(engine.write_unbatched, write.id, write.owner, write.decide)
-            self._submit("write", write.job.run, apart)
+            self._submit("write", write.job.run, partial(engine.commit_alone, write))
             return
         engine.enqueue(write)
         self._start_draining()

@@ -1,14 +1,15 @@
 """A reply as it streams: assembled in memory, and saved beside the log a few times a second."""
 
-from turnlog import values
-from turnlog.commands.batch import Batch
-from turnlog.commands.settling import is_running
+from functools import partial
+
+from turnlog.commands import live_rows
+from turnlog.engine.commit_loop import Command, Then
 from turnlog.engine.handle import Handle
 from turnlog.engine.heartbeat import Tracked
 from turnlog.engine.jobs import Job
 from turnlog.formats.base import Assembler
 from turnlog.log.events import CallHeader, Delta
-from turnlog.log.rows import Live
+from turnlog.projections.state import State
 
 
 class Stream(Tracked):
@@ -19,7 +20,7 @@ class Stream(Tracked):
         self.stopped = False
         self._chat, self._call = chat, call
         self._saved = 0
-        self._saving: Job[None] | None = None
+        self._saving: Job[bool] | None = None
 
     @property
     def id(self) -> str:
@@ -27,10 +28,10 @@ class Stream(Tracked):
 
     def tick(self) -> None:
         if self._saved < len(self.deltas) and not self.stopped and (not self._saving or self._saving.done):
-            self._saving = self._chat.start(self._save)
+            self._saving = self._chat.start(*self._next_save())
 
     def save(self) -> None:
-        self._chat.write_unbatched(self._save)
+        self._chat.write_unbatched(*self._next_save())
 
     def release(self) -> None:
         self.stop()  # so that the next chunk hears that the store is closed
@@ -39,11 +40,14 @@ class Stream(Tracked):
     def stop(self) -> None:
         self.stopped = True
 
-    def _save(self, batch: Batch) -> None:
+    def _next_save(self) -> tuple[Command[bool], Then[bool]]:
         first, last = self._saved, len(self.deltas)
-        if not is_running(batch.state, self._call):
-            self.stopped = self.stopped or batch.position >= self.position or not batch.log.head.key
-        elif first < last:
-            # A row is numbered by its first delta, so a stretch that is saved twice is never repeated.
-            batch.live.append(Live(self.position, first + 1, values.encode(self.deltas[first:last])))
-            batch.on_commit.append(lambda: setattr(self, "_saved", last))
+
+        def saved(is_over: bool, state: State) -> None:
+            self._saved = max(self._saved, last)
+            if is_over:
+                self.stop()
+
+        return partial(
+            live_rows.save_text, call=self._call, first=first, deltas=self.deltas[first:last]
+        ), saved

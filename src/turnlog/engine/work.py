@@ -1,35 +1,33 @@
-"""What turns, calls and tool runs share: they begin once, end once, and are fenced in between."""
+"""What turns, calls and tool runs share: they begin once, end once, and check their claim in between."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from turnlog.commands import queueing
 from turnlog.commands.batch import Batch
-from turnlog.commands.settling import (
-    is_outermost,
-    is_running,
-    ownership_error,
-    recover,
-    settle,
-    status_for_exception,
-)
+from turnlog.commands.settling import check_claim, recover, settle
+from turnlog.engine.commit_loop import Command, Write
 from turnlog.engine.handle import Handle
 from turnlog.engine.leases import Lease, PendingSettlement, warn
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Failure, Status, WorkHeader
+from turnlog.log.lifecycle import Claim, holds, is_outermost, status_for_exception
+from turnlog.log.messages import Message
 from turnlog.projections.state import State
 
 W = TypeVar("W", bound=WorkHeader)
+C = TypeVar("C", bound=Claim[Any])
+T = TypeVar("T")
 
 
 class Parent(Struct, frozen=True):
     """What work needs of the turn that it runs in."""
 
     chat: Handle
-    fence: Callable[[Batch], int]  # gives the turn's position, if this process still owns it
+    fence: Callable[[Batch], int]  # gives the turn's position, or refuses if this worker has lost the turn
     count_call: Callable[[], None]
 
     @staticmethod
@@ -46,12 +44,15 @@ class Parent(Struct, frozen=True):
 
 
 class Work(Generic[W]):
+    """A worker's handle on one piece of work. `log/lifecycle.py` has the rules."""
+
     def __init__(self, chat: Handle) -> None:
         self._chat = chat
-        self._header: W | None = None
+        self._claim: Claim[W] | None = None
         self._ended = False
-        self._began_after = 0  # the log's position then
+        self._in_doubt_after = 0  # the log's position when a start was decided that may not have committed
         self._lease: Lease | None = None
+        self._queued_at_end: tuple[Message, ...] = ()
 
     @property
     def id(self) -> str:
@@ -59,17 +60,23 @@ class Work(Generic[W]):
         return self._started.id
 
     @property
+    def _claimed(self) -> Claim[W]:
+        if self._claim is None:
+            raise TurnlogError("INVALID_TRANSITION", "this work has not begun; use it in a `with` statement")
+        return self._claim
+
+    @property
     def _started(self) -> W:
-        return self._check_begun()
+        return (self._claim or self._claimed).work
 
     def _check_begun(self) -> W:
-        if self._header is None:
-            raise TurnlogError("INVALID_TRANSITION", "this work has not begun; use it in a `with` statement")
-        return self._header
+        return self._started
 
     def _check_new(self) -> None:
-        if self._header is not None:
-            raise TurnlogError("INVALID_TRANSITION", f"{self._header.kind} {self.id} cannot be entered twice")
+        if self._claim is not None:
+            raise TurnlogError(
+                "INVALID_TRANSITION", f"{self._started.kind} {self.id} cannot be entered twice"
+            )
 
     def _check_open(self) -> None:
         started = self._started
@@ -79,24 +86,13 @@ class Work(Generic[W]):
                 f"{started.kind} {started.id} has ended or been paused; a final status is final",
             )
 
-    def _owns(self, state: State) -> bool:
-        return is_running(state, self._started)
-
-    def _check_owned(self, batch: Batch) -> None:
-        if not self._owns(batch.state):
-            raise ownership_error(batch.log, self._started)
-
-    def _began(self, header: W) -> None:
+    def _began(self, claim: Claim[W], state: State) -> None:
         """Called as the `running` event commits."""
-        self._header = header
-        if is_outermost(header):
-            self._lease = Lease(self._chat, header, self._holder)
+        self._claim = claim
+        if is_outermost(claim.work):
+            self._lease = Lease(self._chat, claim)
             self._chat.engine.heartbeat.keep(self._lease)
-
-    @property
-    def _holder(self) -> int:
-        """The position at which this handle took a turn; 0 for other work."""
-        return 0
+        self._chat.saw(state)
 
     def _finished(self) -> None:
         """Called once this handle will write no more."""
@@ -104,43 +100,52 @@ class Work(Generic[W]):
         if self._lease:
             self._chat.engine.heartbeat.drop(self._lease)
 
-    async def _begin(self, decide: Callable[[Batch], W]) -> None:
+    async def _begin(self, start: Command[C]) -> C:
+        """Commit the command that starts the work, with a lease if the work needs one."""
         self._check_new()
-        decided: list[W] = []  # the last decision, unless it was a refusal
+        chat = self._chat
 
-        def begin(batch: Batch) -> None:
-            decided.clear()
-            self._began_after = batch.position
-            decided.append(header := decide(batch))
-            if is_outermost(header):
-                batch.lease(header.seq, self._chat.engine.lease)
-            batch.on_commit.append(lambda: self._began(header))
-            batch.on_commit.append(lambda: self._chat.saw(batch.state))
+        def start_with_lease(batch: Batch) -> C:
+            claim = start(batch)
+            if is_outermost(claim.work):
+                batch.lease(claim.work.seq, chat.engine.lease)
+            return claim
 
+        write: Write[C] = Write(chat.id, chat.owner, start_with_lease, self._began)
         try:
-            await self._chat.write(begin)
+            return await chat.runtime.write(write)
         except BaseException as error:
-            if decided:  # it may be in the log, and no block will be left to settle it
-                self._header = decided[0]
+            if decision := write.decision:  # it may be in the log, and no block will be left to settle it
+                self._claim, self._in_doubt_after = decision.value, decision.batch.log.head.position
                 with self._leaving(error):
                     if not isinstance(error, Exception):  # storage that has just failed is not waited for
                         await self._abandon(*status_for_exception(error))
             raise
 
-    async def _end(self, decide: Callable[[Batch], None]) -> None:
-        def end(batch: Batch) -> None:
-            self._check_owned(batch)
-            decide(batch)
-            batch.on_commit.append(self._finished)
-            batch.on_commit.append(lambda: self._chat.saw(batch.state))
+    async def _end(self, end: Command[T], then: Callable[[T], object] | None = None) -> None:
+        """Commit the command that ends or pauses the work, if the claim still holds."""
 
-        await self._chat.write(end)
+        def end_if_held(batch: Batch) -> T:
+            check_claim(batch, self._claimed)
+            return end(batch)
+
+        def ended(value: T, state: State) -> None:
+            if then:
+                then(value)
+            self._finished()
+            self._chat.saw(state)
+
+        await self._chat.write(end_if_held, ended)
 
     async def _abandon(self, status: Status, failure: Failure | None) -> None:
-        await self._end(lambda batch: self._settle(batch, status, failure))
+        await self._end(lambda batch: self._settle(batch, status, failure), self._keep_queued)
 
-    def _settle(self, batch: Batch, status: Status, failure: Failure | None) -> None:
-        settle(batch, self._started, status, failure)
+    def _keep_queued(self, queued: tuple[Message, ...]) -> None:
+        self._queued_at_end = queued
+
+    def _settle(self, batch: Batch, status: Status, failure: Failure | None) -> tuple[Message, ...]:
+        """The command that ends the work with no result. It gives the messages that were queued."""
+        return settle(batch, self._started, status, failure)
 
     @contextmanager
     def _leaving(self, error: BaseException | None) -> Iterator[None]:
@@ -160,18 +165,18 @@ class Work(Generic[W]):
                 self._settle_later(*status_for_exception(error))
 
     def _settle_later(self, status: Status, failure: Failure | None) -> None:
-        def decide(batch: Batch) -> bool:
-            if self._owns(batch.state):
+        def settle_if_held(batch: Batch) -> bool:
+            if holds(batch.state, self._claimed):
                 self._settle(batch, status, failure)
-            return batch.position > self._began_after  # until then, a commit that was cut off may yet arrive
+            return batch.position > self._in_doubt_after
 
-        leftover = PendingSettlement(self._chat, self._started, decide)
+        pending = PendingSettlement(self._chat, self._started, settle_if_held)
         with suppress(TurnlogError):
-            leftover.tick()
-        self._chat.engine.heartbeat.adopt(leftover)
+            pending.tick()
+        self._chat.engine.heartbeat.adopt(pending)
 
 
-class Step(Work[W]):
+class NestedWork(Work[W]):
     """A call, a tool run or a compaction attempt."""
 
     def __init__(self, parent: Parent) -> None:

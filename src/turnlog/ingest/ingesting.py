@@ -248,7 +248,7 @@ class _Commit:
     def _load(self) -> None:
         batch = self.batch
         if self._unloaded:
-            checkpoint, *later = batch.read((batch.state.checkpoint, batch.position))
+            checkpoint, *later = batch.read((batch.state.manifest_position, batch.position))
             state = restore(batch, checkpoint, self._unloaded)
             state.fold(*columns(later))
             batch.resume_from(state)
@@ -302,8 +302,8 @@ class _Commit:
                 stamped = item.derived_from(stamp=item.stamp or Stamp(entry.ref, "summary"))
                 after.append(batch.add_derived(stamped, sources, time=self.place.time))
         header.strategy, header.tokens_after = "imported", tokens.estimate_messages(after)
-        if (report := self.tree.first_report) and state.anchor and not state.call:
-            header.tokens_after = tokens.interpolated(header.tokens_after, report, state.anchor[::2])
+        if (report := self.tree.first_report) and state.reported_usage and not state.call:
+            header.tokens_after = tokens.interpolated(header.tokens_after, report, state.reported_usage[::2])
         header.sources = (*sources, (first, batch.position)) if first <= batch.position else sources
         body = values.encode(Outcome(summary=values.whole(entry.summary))) if entry.summary else b""
         self.tree.add(batch.add_manifest(header, after, body), body)

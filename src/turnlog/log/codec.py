@@ -4,9 +4,8 @@ Nothing else turns one into the other, so a change to how bodies are kept is mad
 """
 
 import io
-import os
 from binascii import b2a_base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import get_args
@@ -47,15 +46,16 @@ class Checked(Struct, gc=False):
 class RowWriter:
     """Makes the rows of one commit, each chained to the one before."""
 
-    def __init__(self, previous: bytes) -> None:
+    def __init__(self, previous: bytes, random: Callable[[int], bytes]) -> None:
+        self._fetch = random
         self.hash = previous
-        self._random = io.BytesIO(os.urandom(7 * _SALT_BYTES))
+        self._random = io.BytesIO(random(7 * _SALT_BYTES))
 
     def random_bytes(self, count: int) -> bytes:
         """They are fetched in bulk, because each `os.urandom` gives up the interpreter lock."""
         taken = self._random.read(count)
         if len(taken) < count:
-            self._random = io.BytesIO(os.urandom(count + 64 * _SALT_BYTES))
+            self._random = io.BytesIO(self._fetch(count + 64 * _SALT_BYTES))
             taken = self._random.read(count)
         return taken
 
@@ -79,9 +79,9 @@ class RowWriter:
 class Codec:
     """Each store has one, as `backend.codec`."""
 
-    def writer(self, previous: bytes) -> RowWriter:
-        """A writer for the events that follow the one with this hash."""
-        return RowWriter(previous)
+    def writer(self, previous: bytes, random: Callable[[int], bytes]) -> RowWriter:
+        """A writer for the events that follow the one with this hash. `random(n)` gives n secret bytes."""
+        return RowWriter(previous, random)
 
     def decode(self, block: Block) -> tuple[list[Header], list[bytes]] | None:
         """Headers and bodies, with no hash checked. `None` if any cannot be read; `check` says why."""

@@ -4,6 +4,7 @@ from turnlog import formats, values
 from turnlog.formats.base import Format, Rendering, Repair
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message, fresh_bodies, shared_bodies
+from turnlog.projections.memo import Memo
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
 from turnlog.values import Json
@@ -12,7 +13,8 @@ from turnlog.values import Json
 class Context:
     """The model's view of a conversation at one position. It never changes."""
 
-    def __init__(self, state: State, format: str) -> None:
+    def __init__(self, state: State, format: str, memo: Memo | None = None) -> None:
+        self._memo = memo or Memo()
         self._state = state
         self._format = format
 
@@ -33,8 +35,8 @@ class Context:
         """A request's history fields, valid for that provider, and the caller's own to change."""
         target = formats.get(format or self._format)
         # A context that is read once and evicted need not keep its bodies, and so need not copy them.
-        is_first = not self._state.shared.renderers
-        rendering = self._state.render(target.name)
+        is_first = not self._memo.has_rendered
+        rendering = self._memo.render(self._state, target.name)
         request: Json = values.copy(target.request(rendering, {}))
         items = rendering.items
         bodies = fresh_bodies(items) if is_first else values.copy(shared_bodies(items))
@@ -43,7 +45,7 @@ class Context:
 
     def repairs(self, format: FormatName | None = None) -> list[Repair]:
         """Every way in which `render` differs from the stored messages."""
-        return list(self._state.render(formats.get(format or self._format).name).repairs)
+        return list(self._memo.render(self._state, formats.get(format or self._format).name).repairs)
 
     def __repr__(self) -> str:
         return f"Context(position={self.position}, messages={self._state.length}, tokens={self.usage.total})"

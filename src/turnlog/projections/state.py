@@ -1,21 +1,24 @@
-"""The fold behind the context: the last manifest, and the events after it.
+"""The state of a conversation: its last manifest, with the events after it folded in.
 
-A state is never changed once others can see it. `branch` gives a copy to fold further events into.
+It is plain data, and follows from the log alone. What is kept only to save work is in `memo.py`. A state is
+never changed once others can see it; `branch` gives a copy to fold further events into.
 """
 
-import threading
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar, assert_never
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from turnlog import formats, tokens
-from turnlog.formats.base import Rendering
+from turnlog import tokens
 from turnlog.log.events import (
+    AmendHeader,
     CallHeader,
     CompactionHeader,
     DerivedHeader,
+    ExcludeHeader,
     FieldsHeader,
+    ForkHeader,
     Header,
     Manifest,
     MessageHeader,
@@ -23,36 +26,33 @@ from turnlog.log.events import (
     PinHeader,
     QueuedHeader,
     Record,
+    RedactHeader,
     ResumeHeader,
-    Spans,
+    RewindHeader,
+    ToolHeader,
     TurnHeader,
+    UpdateHeader,
     WorkHeader,
 )
 from turnlog.log.messages import Flag, Message
 from turnlog.log.spans import Picked, Source, singly, spans_of
-from turnlog.projections.receipts import Listing
 from turnlog.projections.stored import as_message, messages_in
 from turnlog.projections.usage import ContextUsage
-from turnlog.values import Json
+
+T = TypeVar("T")
 
 
-class _Shared:
-    """What only grows between manifests. Successive states share it, so an append copies none of it."""
+class ReportedUsage(NamedTuple):
+    """The size of a request as a provider reported it, beside the estimates that were made of it."""
 
-    def __init__(self, position: int, messages: list[Message]) -> None:
-        self.position = position  # of the one state that may add to it
-        self.messages = messages
-        self.reusable: dict[tuple[bytes, Spans | None], DerivedHeader | FieldsHeader] = {}
-        self.renderers: dict[str, tuple[formats.Renderer, int, int]] = {}
-        self.receipt = (0, Listing())  # a recent call, and its history
-        self.request: tuple[int, Json] = (0, {})  # a recent call, and what it sent
-        self.items: dict[int, tuple[Message, Header]] = {}  # where rendered items are stored, by `id`
-        self.lock = threading.Lock()
+    tokens: int
+    overhead: int  # the estimate of its system prompt and tools
+    message_tokens: int  # the estimate of its messages
 
 
 class State(Struct, kw_only=True):
     position: int = 0
-    checkpoint: int = 0
+    manifest_position: int = 0
     changed: int = 0  # the last event that makes a running compaction stale
     count: int = 0
     length: int = 0  # of the context
@@ -68,47 +68,28 @@ class State(Struct, kw_only=True):
     call: CallHeader | None = None  # the last one whose reply joins the context
     call_end: int = 0  # the position of its final event
     preamble: int = 0  # the last system prompt that was stored as a message
-    anchor: tuple[int, int, int] | None = None  # tokens reported, and estimated overhead and messages then
+    reported_usage: ReportedUsage | None = None  # the last since the manifest
     condensed: int = 0  # the last call in which the provider compacted: its usage is of the old context
     overflow: bool = False
     attempt: CompactionHeader | None = None  # the last one that ended
-    shared: _Shared = field(default_factory=lambda: _Shared(0, []))
+    # Successive states share these two lists, so that an append copies neither. They only grow, and a state
+    # reads no further than its own `length` and `request_part_count`.
+    shared_messages: list[Message] = field(default_factory=list)
+    shared_request_parts: list[Record] = field(default_factory=list)  # `derived` and `fields` events
+    request_part_count: int = 0
 
     @property
     def messages(self) -> list[Message]:
-        return self.shared.messages[: self.length]
-
-    @property
-    def holder(self) -> int:
-        """The position at which the open turn's owner took it; 0 if it is paused or there is none."""
-        if self.turn is None or type(self.last_pause_or_resume) is PauseHeader:
-            return 0
-        return (self.last_pause_or_resume or self.turn).seq
+        return self.shared_messages[: self.length]
 
     def usage(self, overhead: tuple[int, int] | None = None) -> ContextUsage:
         """The next request's size. System prompt and tools cost `overhead`, or what they last did."""
         last = (self.call.system_tokens, self.call.tool_tokens) if self.call else (0, 0)
         estimate = self.tokens
-        if self.anchor:
-            reported, overhead_then, tokens_then = self.anchor
+        if self.reported_usage:
+            reported, overhead_then, tokens_then = self.reported_usage
             estimate = max(0, tokens.anchored(reported, self.tokens - tokens_then) - overhead_then)
         return ContextUsage(*(overhead or last), estimate)
-
-    def render(self, format: str, prefix_changed_at: int = 0, *, sending: bool = False) -> Rendering:
-        prefix_changed_at = prefix_changed_at or self.prefix_changed_at
-        with self.shared.lock:
-            renderer, stale, length = self.shared.renderers.get(format, (None, 0, 0))
-            if renderer is None or stale != prefix_changed_at or length > self.length:
-                renderer = formats.Renderer(format, prefix_changed_at)
-            self.shared.renderers.pop(format, None)  # one that fails half-way is not used again
-            rendering = renderer.render(self.messages, sending=sending)
-            self.shared.renderers[format] = (renderer, prefix_changed_at, self.length)
-        return rendering
-
-    def stored(self, body: bytes, sources: Spans | None) -> DerivedHeader | FieldsHeader | None:
-        """The event that already holds this body, made from these sources (`None`: from any)."""
-        header = self.shared.reusable.get((body, sources))
-        return header if header and header.seq <= self.position else None
 
     def restated(self, messages: Sequence[Message], **changes: object) -> Manifest:
         """A manifest that makes these stored messages the context, and carries all else over."""
@@ -129,80 +110,94 @@ class State(Struct, kw_only=True):
     def branch(self) -> "State":
         return replace(self, work=self.work.copy())
 
+    def after_unrecorded_call(
+        self, reported: ReportedUsage | None, *, overflow: bool, changed_prefix: bool
+    ) -> "State":
+        """The state as a call would have left it. A rebuild plays calls, but writes no call events."""
+        return replace(
+            self,
+            reported_usage=reported or self.reported_usage,
+            overflow=overflow,
+            prefix_changed_at=self.position + 1 if changed_prefix else self.prefix_changed_at,
+        )
+
     def fold(self, headers: Sequence[Header], bodies: Sequence[bytes]) -> None:
-        """Take in the next events. A manifest among them is applied apart, by `begin`."""
+        """Take in the next events. A manifest among them is applied separately, by `begin`."""
         if not headers:
             return
         messages: list[Message] = []
-        reusable = []
+        request_parts: list[Record] = []
         for header, body in zip(headers, bodies, strict=True):
-            if type(header) is MessageHeader:
-                if header.flags & Flag.COMPACTION:
-                    self.anchor, self.condensed = None, header.work
-                elif header.usage and header.usage.input_tokens:
-                    self.anchor = (header.usage.input_tokens, 0, self.tokens)
-                self.tokens += header.tokens
-                plain = body and not header.wrapped
-                messages.append(Message(header, body) if plain else as_message(header, body))
-                if self.queued and header.ref:
-                    self.queued = tuple(m for m in self.queued if m.id != header.ref)
-            elif type(header) is QueuedHeader:
-                self.queued += (as_message(header, body),) if body else ()
-            elif isinstance(header, DerivedHeader | FieldsHeader):
-                reusable.append((header, body))
-                if type(header) is DerivedHeader and header.role == "system" and not header.sources:
-                    self.preamble = header.seq
-            else:
-                self._note(header)
-        shared = self._claim(headers[-1].seq, messages)
-        for header, body in reusable:
-            shared.reusable.setdefault((body, header.sources), header)
-            shared.reusable.setdefault((body, None), header)
-        self.count = messages[-1].header.n if messages else self.count
-        self.length += len(messages)
+            if type(header) is not MessageHeader:
+                self._fold_other(header, body, request_parts)
+                continue
+            # Most events are messages, so they are folded here, without a call or a `match`.
+            if header.flags & Flag.COMPACTION:
+                self.reported_usage, self.condensed = None, header.work
+            elif header.usage and header.usage.input_tokens:
+                self.reported_usage = ReportedUsage(header.usage.input_tokens, 0, self.tokens)
+            self.tokens += header.tokens
+            plain = body and not header.wrapped
+            messages.append(Message(header, body) if plain else as_message(header, body))
+            if self.queued and header.ref:
+                self.queued = tuple(m for m in self.queued if m.id != header.ref)
+        if messages:
+            self.shared_messages = _extended(self.shared_messages, self.length, messages)
+            self.length += len(messages)
+            self.count = messages[-1].header.n
+        if request_parts:
+            count = self.request_part_count
+            self.shared_request_parts = _extended(self.shared_request_parts, count, request_parts)
+            self.request_part_count += len(request_parts)
+        self.position = headers[-1].seq
         self.size += sum(map(len, bodies)) + 400 * len(headers)
 
     def begin(self, position: int, manifest: Manifest, messages: list[Message]) -> None:
         """Start the context anew, at the event that holds this manifest."""
-        reusable = {key: h for key, h in self.shared.reusable.copy().items() if h.seq in manifest.carry}
-        self.shared = _Shared(position, messages)
-        self.shared.reusable = reusable
-        self.position = self.checkpoint = self.changed = position
+        parts = self.shared_request_parts[: self.request_part_count]
+        self.shared_request_parts = [part for part in parts if part.header.seq in manifest.carry]
+        self.request_part_count = len(self.shared_request_parts)
+        self.shared_messages, self.length = messages, len(messages)
+        self.position = self.manifest_position = self.changed = position
         self.manifest = manifest
         self.count, self.prefix_changed_at = manifest.count, manifest.prefix_changed_at
         self.pinned = frozenset(manifest.pinned)
-        self.length = len(messages)
         self.tokens = sum([message.header.tokens for message in messages])
         self.size = sum([len(message.wire) + 400 for message in messages])
-        self.anchor, self.overflow = None, False
-        made = self.attempt
-        if made and made.ref and made.seq == position and made.tokens_after > self.tokens:
-            self.anchor = (made.tokens_after, 0, self.tokens)  # imported: with what its log does not hold
+        self.reported_usage, self.overflow = None, False
+        attempt = self.attempt
+        if attempt and attempt.ref and attempt.seq == position and attempt.tokens_after > self.tokens:
+            # An imported compaction also counts what its log does not hold, such as the system prompt.
+            self.reported_usage = ReportedUsage(attempt.tokens_after, 0, self.tokens)
 
-    def _claim(self, position: int, messages: list[Message]) -> _Shared:
-        """Add messages to the shared list, or to a copy if another state has gone on from this one."""
-        shared = self.shared
-        with shared.lock:
-            if shared.position != self.position:
-                self.shared = _Shared(self.position, self.messages)
-                self.shared.reusable = {
-                    k: h for k, h in shared.reusable.copy().items() if h.seq <= self.position
-                }
-            self.shared.messages += messages
-            self.shared.position = self.position = position
-        return self.shared
-
-    def _note(self, header: Header) -> None:
-        if isinstance(header, WorkHeader):
-            if header.status == "running":
-                self._start(header)
-            else:
-                self._end(header)
-        elif isinstance(header, PauseHeader | ResumeHeader):
-            self.last_pause_or_resume = header
-        elif isinstance(header, PinHeader):
-            self.pinned = self.pinned | {header.target} if header.pinned else self.pinned - {header.target}
-            self.changed = header.seq
+    def _fold_other(self, header: Header, body: bytes, request_parts: list[Record]) -> None:
+        match header:
+            case CallHeader() | TurnHeader() | ToolHeader() | CompactionHeader():
+                if header.status == "running":
+                    self._start(header)
+                else:
+                    self._end(header)
+            case DerivedHeader() | FieldsHeader():
+                request_parts.append(Record(header, body))
+                if type(header) is DerivedHeader and header.role == "system" and not header.sources:
+                    self.preamble = header.seq
+            case QueuedHeader():
+                self.queued += (as_message(header, body),) if body else ()
+            case PauseHeader() | ResumeHeader():
+                self.last_pause_or_resume = header
+            case PinHeader():
+                self.pinned = (
+                    self.pinned | {header.target} if header.pinned else self.pinned - {header.target}
+                )
+                self.changed = header.seq
+            case RewindHeader() | ExcludeHeader() | RedactHeader():
+                pass  # their manifests say all that they change
+            case AmendHeader() | UpdateHeader() | ForkHeader():
+                pass  # they leave the context as it is
+            case MessageHeader():
+                raise AssertionError("`fold` takes messages itself")
+            case _:
+                assert_never(header)
 
     def _start(self, header: WorkHeader) -> None:
         self.work[header.seq] = header
@@ -224,24 +219,39 @@ class State(Struct, kw_only=True):
         ):
             receipt = started.receipt
             self.call_end = header.seq if started is self.call else self.call_end
-            if receipt and receipt.rendered_from >= self.checkpoint:
+            if receipt and receipt.rendered_from >= self.manifest_position:
                 self.overflow = header.overflow
                 unknown = receipt.partial or started.seq == self.condensed
                 if header.usage and header.usage.input_tokens and not unknown:
                     overhead = started.system_tokens + started.tool_tokens
-                    self.anchor = (header.usage.input_tokens, overhead, started.message_tokens)
+                    self.reported_usage = ReportedUsage(
+                        header.usage.input_tokens, overhead, started.message_tokens
+                    )
             elif receipt and receipt.rendered_from < self.manifest.prefix_changed_at:
                 self.prefix_changed_at = header.seq  # its reply was signed against a context that is gone
 
 
-def restore(source: Source, checkpoint: Record, manifest: Manifest) -> State:
+def _extended(shared: list[T], length: int, new: list[T]) -> list[T]:
+    """The first `length` items, then `new`: in the same list, unless another state has already added to it.
+
+    It needs no lock. If two threads extend the list at once, the later one finds the other's item where its
+    own should be, and takes a copy.
+    """
+    if len(shared) == length:
+        shared += new
+        if shared[length] is new[0]:
+            return shared
+    return shared[:length] + new
+
+
+def restore(source: Source, event: Record, manifest: Manifest) -> State:
     """The state at a manifest, from one read of what it names."""
     carried = singly(manifest.carry)
     picked = Picked(source, [*manifest.spans, *carried])
     state = State()
-    records = [*picked(carried), checkpoint]
+    records = [*picked(carried), event]
     state.fold(*columns(records))
-    state.begin(checkpoint.header.seq, manifest, messages_in(picked(manifest.spans)))
+    state.begin(event.header.seq, manifest, messages_in(picked(manifest.spans)))
     return state
 
 

@@ -32,13 +32,12 @@ from turnlog.log.events import (
     UpdateHeader,
     WorkHeader,
 )
+from turnlog.log.lifecycle import INTERRUPTED
 from turnlog.log.messages import Part
 from turnlog.projections.records import InFlight, blocks, moment, outcome_of
 from turnlog.projections.stored import as_message
 from turnlog.projections.usage import NOTHING, Meter
 from turnlog.projections.views import TranscriptPart, TranscriptTurn
-
-INTERRUPTED = Failure("INTERRUPTED", "the worker stopped before it finished")
 
 
 class _ToolCalls:

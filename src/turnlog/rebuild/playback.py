@@ -1,14 +1,17 @@
 """Plays a log into a scratch store in memory, where the real triggers and attempts do the compacting.
 
 The scratch log gets no call events, since no request is made, and so it can be stored as it is. What a call
-would have told the state (reported tokens, an overflow) is put into the cached state by hand. So is the turn
-that a user's message implies where the source has none: it is what makes an attempt hold that message back.
+would have told the state (reported tokens, an overflow) comes from `State.after_unrecorded_call`, and is kept
+in the scratch store's cache, which holds only this conversation. Where the source has no turn events, a
+user's message implies a turn; an attempt is told of it, so that it holds that message back.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self, assert_never
+
+from msgspec.structs import replace
 
 from turnlog.commands import excluding
 from turnlog.commands.appending import parse_all
@@ -50,9 +53,9 @@ from turnlog.log.messages import Flag
 from turnlog.projections.fallback import less_excluded
 from turnlog.projections.reader import Log
 from turnlog.projections.records import outcome_of
-from turnlog.projections.state import State
+from turnlog.projections.state import ReportedUsage, State
 from turnlog.projections.stored import as_message, stored_messages
-from turnlog.rebuild.steps import Step
+from turnlog.rebuild.steps import RecordedRequest
 
 
 class _Place(NamedTuple):
@@ -76,11 +79,11 @@ class Playback:
         self,
         chat: Handle,
         source: Log,
-        steps: dict[int, Step],
+        steps: dict[int, RecordedRequest],
         config: Compaction | None,
         origin: Origin | None,
     ) -> None:
-        engine = Engine(":memory:", lease=chat.engine.lease, readonly=False)
+        engine = Engine(":memory:", lease=chat.engine.lease, readonly=False, clock=chat.engine.clock)
         engine.heartbeat = _Unwatched(engine.lease)
         name = origin.conversation if origin else chat.id
         self._chat = Handle(type(chat.runtime)(engine), name, None, chat.format, config)
@@ -98,13 +101,13 @@ class Playback:
     def __exit__(self, *exception: object) -> None:
         self._chat.runtime.close()
 
-    async def next_request(self) -> tuple[Step, State, int] | None:
+    async def next_request(self) -> tuple[RecordedRequest, State, int] | None:
         """Play on to the next request, and give its context and its size."""
         run = self._chat.runtime.run
         while trigger := await run(self._play_on):
             if self._config and (trigger in self._config.triggers or trigger.startswith("before")):
                 attempt = Attempt(Parent(self._chat, _open_turn, lambda: None), self._config)
-                if await run(attempt.consider, trigger, self._overhead):
+                if await run(attempt.consider, trigger, self._overhead, self._implied_turn(trigger)):
                     with suppress(*(Exception,) if trigger == "manual" else ()):  # recorded, and counted
                         await attempt.run()
             if trigger.startswith("before"):
@@ -115,12 +118,11 @@ class Playback:
         """End what the source has left open. Gives the scratch log, and its last state. Blocks."""
 
         def decide(batch: Batch) -> None:
-            state = self._resumed(batch)
+            batch.origin, state = self._origin or batch.origin, batch.state
             if state.turn:
                 settle(batch, state.turn, "cancelled", None)
-            if (
-                state.prefix_changed_at != state.manifest.prefix_changed_at
-            ):  # with no call event, only a manifest can say
+            # With no call event, only a manifest can store that the prefix changed.
+            if state.prefix_changed_at != state.manifest.prefix_changed_at:
                 header = RewindHeader(to=batch.position)
                 batch.add_manifest(header, batch.state.messages, prefix_changed_at=state.prefix_changed_at)
             if not batch.position and self._origin:
@@ -144,7 +146,6 @@ class Playback:
                 self._commit(copies)
                 if trigger := self._due(record):
                     self._fired = True
-                    self._imply_turn(0 if trigger == "manual" else self._place.request)
                     return trigger
             if record is None:
                 return None
@@ -170,46 +171,38 @@ class Playback:
             due = "after_turn"
         return None if self._fired else due
 
-    def _imply_turn(self, request: int) -> None:
-        state = self._chat.state()
-        if not (state.turn and state.turn.id):
-            state.turn = TurnHeader(seq=request - 1, inputs=1) if request else None
+    def _implied_turn(self, trigger: Trigger) -> TurnHeader | None:
+        request = self._place.request
+        return TurnHeader(seq=request - 1, inputs=1) if request and trigger != "manual" else None
 
-    def _request(self) -> tuple[Step, State, int]:
+    def _request(self) -> tuple[RecordedRequest, State, int]:
         assert self._next is not None
-        step, state = self._steps[self._next.header.seq], self._chat.state()
+        log, engine = self._chat.log(), self._chat.engine
+        step, state = self._steps[self._next.header.seq], engine.state(log)
         tokens = step.resized(state.tokens) if step.reported else state.usage(self._overhead).total
-        seen = state.branch()
-        seen.call = step.call
-        if step.reported:
-            state.anchor = (tokens, sum(self._overhead), state.tokens)
-        state.overflow = step.overflow and state.tokens >= step.estimate
-        if step.call and step.call.prefix_changed_at:
-            state.prefix_changed_at = state.position + 1
+        after = state.after_unrecorded_call(
+            ReportedUsage(tokens, sum(self._overhead), state.tokens) if step.reported else None,
+            overflow=step.overflow and state.tokens >= step.estimate,
+            changed_prefix=bool(step.call and step.call.prefix_changed_at),
+        )
+        engine.cache.put(log.head, after)
         self._place = self._place._replace(asked=True)
-        return step, seen, tokens
+        return step, replace(state, call=step.call), tokens
 
     def _commit(self, copies: list[Record]) -> None:
-        def decide(places: list[_Place], batch: Batch) -> None:
-            self._resumed(batch)
-            places[:] = [self._place]
+        def copy_all(batch: Batch) -> list[_Place]:
+            batch.origin = self._origin or batch.origin
+            places = [self._place]
             for record in copies:
                 place = self._copy(batch, record, places[-1], partial(self._moved, places))
                 places.append(place._replace(position=batch.position))
+            return places
 
         if copies:
-            places: list[_Place] = []
-            self._chat.write_unbatched(partial(decide, places))
+            places = self._chat.write_unbatched(copy_all)
             self._places += places[1:]
             self._place = places[-1]
             copies.clear()
-
-    def _resumed(self, batch: Batch) -> State:
-        batch.origin = self._origin or batch.origin
-        state = batch.state
-        if state.turn and not state.turn.id:
-            state.turn = None
-        return state
 
     def _moved(self, fresh: list[_Place], position: int) -> _Place:
         """The place after a position of the source, which may be among those not yet committed."""
@@ -297,4 +290,4 @@ def _turn(batch: Batch, header: TurnHeader, record: Record, reuses: tuple[int, .
 
 def _open_turn(batch: Batch) -> int:
     turn = batch.state.turn
-    return turn.seq if turn and turn.id else 0
+    return turn.seq if turn else 0

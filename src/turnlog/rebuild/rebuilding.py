@@ -24,6 +24,7 @@ from turnlog.errors import InvalidOptions, TurnlogError
 from turnlog.log.events import Origin
 from turnlog.log.format_table import FormatName
 from turnlog.projections.context import Context
+from turnlog.projections.memo import Memo
 from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
 from turnlog.projections.state import State
@@ -63,7 +64,7 @@ async def rebuild(
     steps, recorded = await chat.runtime.run(recorded_steps, source)
     calls: list[RebuiltCall] = []
     meter = Meter()
-    earlier = State()
+    earlier, memo = State(), Memo()
     with Playback(chat, source, steps, config, origin) as playback:
         while request := await playback.next_request():
             step, state, tokens = request
@@ -71,7 +72,7 @@ async def rebuild(
             earlier = state
             format = cast("FormatName", step.format)
             call = RebuiltCall(
-                *(step.id, step.position, moment(step.time), format, Context(state, chat.format)),
+                *(step.id, step.position, moment(step.time), format, Context(state, chat.format, memo)),
                 *(tokens, repeated, step.tokens),
             )
             if isinstance(answer := (each or calls.append)(call), Awaitable):
@@ -97,7 +98,7 @@ def _reserve(chat: Handle, source: Log, into: str) -> Origin:
     chat.engine.check_writable()
     listing.info(source)
     log = chat.engine.log(into, None)
-    forking.refuse_existing(Batch(log, chat.engine.state(log), None))
+    forking.refuse_existing(chat.engine.batch(log, chat.engine.state(log), None))
     for _ in checked_rows(source, source.head.position):
         pass
     return forking.descendant(source, into)

@@ -18,7 +18,7 @@ from turnlog.projections.state import State, columns
 from turnlog.rebuild.totals import Meter, Size, Totals, shared_tokens
 
 
-class Step(Struct):
+class RecordedRequest(Struct):
     """One request: a recorded call or, where there is none, the one that an assistant's step answered."""
 
     id: str
@@ -32,7 +32,7 @@ class Step(Struct):
     overhead: int = 0  # of system prompt and tools
     same_opening: bool = True  # they are those of the request before
     reported: bool = False
-    anchored: bool = False  # its estimate rests on an earlier report
+    follows_report: bool = False  # its estimate rests on an earlier report
     overflow: bool = False  # the provider refused it as too long
     rate: float = 1.0  # reported tokens for an estimated one, over the requests so far
 
@@ -46,7 +46,7 @@ class Step(Struct):
         return self.tokens + round((estimate - self.estimate) * self.rate)
 
 
-def recorded_steps(log: Log) -> tuple[dict[int, Step], Totals]:
+def recorded_steps(log: Log) -> tuple[dict[int, RecordedRequest], Totals]:
     """Every request by its position, abandoned branches included, and their totals. Blocks."""
     meter = Meter()
     found = _Finder(log)
@@ -63,14 +63,16 @@ def _is_request(header: Header) -> bool:
 
 class _Finder:
     def __init__(self, log: Log) -> None:
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, RecordedRequest] = {}
         self._log = log
         # Beside recorded calls, a reply that was only appended is seed history: no request was made.
         self._has_calls = any(_is_request(record.header) for record in log.records())
         self._state = State()
         self._unfolded: list[Record] = []
         self._sent = State()  # at the last request
-        self._replying: Step | None = None  # the step that another assistant's message would go on with
+        self._replying: RecordedRequest | None = (
+            None  # the step that another assistant's message would go on with
+        )
         self._opening: object = None
         self._opened_by: tuple[str, tuple[int, ...], list[int]] = ("", (), [])
 
@@ -97,7 +99,7 @@ class _Finder:
                 if unseen is None and step.reported:
                     unseen = max(0, step.tokens - step.estimate)
                 step.overhead = unseen or 0
-                step.tokens += 0 if step.reported or step.anchored else step.overhead
+                step.tokens += 0 if step.reported or step.follows_report else step.overhead
             step.overhead = min(step.overhead, step.tokens)
             if step.reported:
                 reported, estimated = reported + step.tokens - step.overhead, estimated + step.estimate
@@ -125,14 +127,16 @@ class _Finder:
             step = self._replying = self._begin(header, None)
         _report(step, header)
 
-    def _begin(self, header: CallHeader | MessageHeader, call: CallHeader | None) -> Step:
+    def _begin(self, header: CallHeader | MessageHeader, call: CallHeader | None) -> RecordedRequest:
         state = self._state = self._state.branch()
         state.fold(*columns(self._unfolded))
         self._unfolded = []
         usage = state.usage((call.system_tokens, call.tool_tokens) if call else None)
-        step = Step(header.id, header.seq, header.time, header.format, call, state.tokens, usage.total)
+        step = RecordedRequest(
+            header.id, header.seq, header.time, header.format, call, state.tokens, usage.total
+        )
         step.shared, self._sent = shared_tokens(self._sent, state), state
-        step.anchored = state.anchor is not None
+        step.follows_report = state.reported_usage is not None
         self.steps[header.seq] = step
         return step
 
@@ -157,6 +161,6 @@ class _Finder:
         return earlier == opening
 
 
-def _report(step: Step, header: CallHeader | MessageHeader) -> None:
+def _report(step: RecordedRequest, header: CallHeader | MessageHeader) -> None:
     if header.usage and header.usage.input_tokens:
         step.tokens, step.reported = header.usage.input_tokens, True

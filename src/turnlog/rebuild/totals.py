@@ -77,7 +77,7 @@ class Meter:
 
 def shared_tokens(earlier: State, later: State) -> int:
     """The estimate of the messages that two contexts begin with."""
-    if earlier.checkpoint == later.checkpoint:
+    if earlier.manifest_position == later.manifest_position:
         return earlier.tokens
     shared = 0
     for old, new in zip(earlier.messages, later.messages, strict=False):

@@ -50,7 +50,7 @@ class Reading(Topic):
         >>> (await chat.context()).render("openai-chat")["messages"][0]
         {'role': 'user', 'content': 'Where is my order?'}
         """
-        return Context(await self._chat.runtime.run(self._chat.state, at), self.format)
+        return await self._chat.runtime.run(self._chat.context, at)
 
     async def history(self, at: int | None = None) -> list[Message]:
         """The live branch's original messages, as if it had never been compacted.

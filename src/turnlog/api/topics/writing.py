@@ -12,7 +12,6 @@ from turnlog.api.topics.base import Topic
 from turnlog.api.turn import AsyncTurn
 from turnlog.commands import (
     appending,
-    hosted_calls,
 )
 from turnlog.commands.recording import Edit
 from turnlog.commands.turns import resuming, starting
@@ -139,7 +138,7 @@ class Writing(Topic):
         'any'
         """
         framework = checks.optional_name("framework", framework)
-        return await self._change(lambda b: hosted_calls.record(b, request, format or self.format, framework))
+        return await self._chat.runtime.run(self._chat.record, request, format or self.format, framework)
 
     async def ingest(self, entries: Iterable[turnlog.Entry]) -> turnlog.Ingested:
         """Store a conversation that happened elsewhere, with its times, branches and compactions.

@@ -1,0 +1,97 @@
+"""A model call: recording its request before it leaves, and its reply when that is whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnlog.commands import open_tool_round, queueing, recording
+from turnlog.commands.appending import keyed
+from turnlog.commands.batch import Batch
+from turnlog.commands.recording import Draft, Edit
+from turnlog.commands.settling import final, outcome_body
+from turnlog.formats.base import Format
+from turnlog.log.events import AmendHeader, CallHeader, Outcome
+from turnlog.log.lifecycle import Claim
+from turnlog.log.messages import Message
+from turnlog.projections.memo import Memo, SentRequest
+from turnlog.projections.reader import Log
+from turnlog.projections.state import State
+from turnlog.values import Json
+
+
+class CallOptions(Struct, frozen=True, kw_only=True):
+    """What the caller asked for."""
+
+    format: Format
+    fields: Json = {}
+    edit: Edit | None = None
+    overhead: tuple[int, int] = (0, 0)  # estimated tokens of the system prompt and of the tools
+    is_side_call: bool = False  # its reply does not join the context
+    takes_queue: bool = True  # queued messages join the context before it is rendered
+    framework: str | None = None
+    job: str | None = None
+
+
+class StartedCall(Claim[CallHeader], frozen=True):
+    sent: SentRequest
+
+
+class ContextChanged(Exception):
+    """The context changed between rendering and recording, so the request must be rendered again."""
+
+
+def prepare(log: Log, state: State, memo: Memo, options: CallOptions) -> Draft | None:
+    """Render the next request; `None` if queued messages must be delivered first."""
+    state = open_tool_round.for_next_call(log, state)
+    if state.queued and options.takes_queue and not queueing.is_replying(state):
+        return None
+    return recording.prepare(log, state, memo, options.format, options.fields, options.edit)
+
+
+def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> StartedCall:
+    """Record a request, in the turn at this position (0: in none)."""
+    # A reply must follow all that its request held, and nothing else.
+    has_grown = not options.is_side_call and batch.state.count != draft.state.count
+    if has_grown or batch.state.manifest_position != draft.state.manifest_position:
+        raise ContextChanged
+    receipt, sent = recording.record(batch, draft, draft.request)
+    call = CallHeader(
+        status="running",
+        turn=turn,
+        format=options.format.name,
+        receipt=replace(receipt, framework=options.framework) if options.framework else receipt,
+        purpose="side" if options.is_side_call else "reply",
+        job=options.job,
+        system_tokens=options.overhead[0],
+        tool_tokens=options.overhead[1],
+        message_tokens=draft.state.tokens,
+        prefix_changed_at=draft.prefix_changed_at,
+    )
+    batch.add(call)
+    return StartedCall(call, call, replace(sent, call=call.seq))
+
+
+def amend(batch: Batch, call: CallHeader, draft: Draft, request: Json) -> None:
+    """Record a request that was changed in place. Even after a cancellation, it is what the model saw."""
+    batch.log.find(call.id)  # refuses if the conversation was erased meanwhile
+    batch.add(AmendHeader(call=call.seq, receipt=recording.record_late(batch, draft, request)))
+
+
+def complete(
+    batch: Batch, call: CallHeader, reply: Sequence[Message], key: str | None = None, **fields: Any
+) -> None:
+    """Store a whole reply. `key` marks it as an append with that key would, unless the key is taken."""
+    body = b""
+    if call.purpose == "side":
+        body = outcome_body(Outcome(reply=msgspec.Raw(b"[%b]" % b",".join([m.wire for m in reply]))))
+    else:
+        key = key if key and not keyed(batch, key) else None
+        for message in reply:
+            batch.add_message(message, turn=call.turn, work=call.seq, key=key, batch=len(reply) if key else 0)
+            key = None
+    batch.add(final(call, "complete", **fields), body)
+    queueing.after_reply(batch)
+    batch.sync = not call.turn  # in a turn, the next step or the turn's end syncs it

@@ -1,0 +1,45 @@
+"""A run of a tool: starting it, and storing its result."""
+
+from turnlog import formats
+from turnlog.commands.batch import Batch
+from turnlog.commands.settling import final, outcome_body
+from turnlog.commands.tools import OpenCall, unanswered
+from turnlog.errors import TurnlogError, shown
+from turnlog.log.events import Failure, Outcome, Status, ToolHeader
+from turnlog.log.lifecycle import Claim
+from turnlog.log.messages import Message
+
+
+class ToolRun(Claim[ToolHeader], frozen=True):
+    wanted: OpenCall
+
+
+def start(batch: Batch, turn: int, call_id: str) -> ToolRun:
+    """Start running a tool call that has no result and that nobody is running."""
+    busy = {(work.call_id, work.slot) for work in batch.state.work.values() if isinstance(work, ToolHeader)}
+    for wanted in unanswered(batch.log, batch.state):
+        if wanted.id == call_id and (wanted.part.key, wanted.slot) not in busy:
+            run = batch.add(
+                ToolHeader(status="running", turn=turn, call_id=wanted.part.key, slot=wanted.slot)
+            )
+            return ToolRun(run, run, wanted)
+    raise TurnlogError(
+        "UNKNOWN_TOOL_CALL",
+        f"{shown(call_id)} is not an open tool call of the model's last step: it was never "
+        "made, has been run or was redacted; take one from `call.tool_calls` or `turn.pending()`",
+    )
+
+
+def result_message(wanted: OpenCall, output: object, status: Status) -> Message:
+    """A tool's output as the message that answers its call."""
+    if not isinstance(output, Message):
+        return formats.tool_result(wanted.part, output, error=status == "error", format=wanted.format)
+    if output.header.results != (wanted.part.key,):
+        raise TurnlogError("INVALID_MESSAGE", f"the message must answer {wanted.id!r} and no other call")
+    return output
+
+
+def finish(batch: Batch, run: ToolHeader, result: Message, status: Status, failure: Failure | None) -> None:
+    batch.add_message(result, status=status, turn=run.turn, work=run.seq, slot=run.slot)
+    batch.add(final(run, status), outcome_body(Outcome(failure)))
+    batch.sync = False  # the next call, or the turn's end, syncs it

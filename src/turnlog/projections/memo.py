@@ -1,0 +1,81 @@
+"""What one conversation keeps between requests to save work. An empty memo gives the same results.
+
+The engine's cache holds a memo beside each state, and drops it at every new manifest, so that it keeps no
+text that was redacted.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from turnlog import formats
+from turnlog.formats.base import Rendering
+from turnlog.log.events import Header, Record, Spans
+from turnlog.log.messages import Message
+from turnlog.projections.receipts import Listing
+from turnlog.projections.state import State
+from turnlog.values import Json
+
+
+class SentRequest(Struct, frozen=True):
+    """A request as it was recorded. The next one mostly extends it."""
+
+    listing: Listing = Listing()
+    items: Sequence[Message | None] = ()  # the rendered message behind each entry of the listing, if any
+    request: Json | None = None
+    call: int = 0  # the call's position
+
+
+class _Rendered(NamedTuple):
+    renderer: formats.Renderer
+    messages: list[Message]  # the shared list that it has read from
+    length: int
+    prefix_changed_at: int
+
+
+class Memo:
+    def __init__(self) -> None:
+        self.last_sent = SentRequest()  # set only once its call is committed
+        self._lock = threading.Lock()
+        self._rendered: dict[str, _Rendered] = {}  # by format
+        self._parts: list[Record] = []  # the shared list that `_by_body` indexes
+        self._indexed = 0
+        self._by_body: dict[tuple[bytes, Spans | None], Header] = {}
+
+    @property
+    def has_rendered(self) -> bool:
+        return bool(self._rendered)
+
+    def render(
+        self, state: State, format: str, prefix_changed_at: int = 0, *, sending: bool = False
+    ) -> Rendering:
+        """Render a context, going on from the last rendering if this context extends that one."""
+        changed_at = prefix_changed_at or state.prefix_changed_at
+        with self._lock:
+            last = self._rendered.pop(format, None)  # a renderer that fails half-way is not used again
+            if (
+                last
+                and last.messages is state.shared_messages
+                and last.length <= state.length
+                and last.prefix_changed_at == changed_at
+            ):
+                renderer = last.renderer
+            else:
+                renderer = formats.Renderer(format, changed_at)
+            rendering = renderer.render(state.messages, sending=sending)
+            self._rendered[format] = _Rendered(renderer, state.shared_messages, state.length, changed_at)
+        return rendering
+
+    def stored(self, state: State, body: bytes, sources: Spans | None) -> Header | None:
+        """The event that already holds this part of a request, made from these sources (`None`: from any)."""
+        with self._lock:
+            if self._parts is not state.shared_request_parts:
+                self._indexed, self._by_body, self._parts = 0, {}, state.shared_request_parts
+            for part in self._parts[self._indexed : state.request_part_count]:
+                self._by_body.setdefault((part.body, part.header.sources), part.header)
+                self._by_body.setdefault((part.body, None), part.header)
+                self._indexed += 1
+            header = self._by_body.get((body, sources))
+        return header if header and header.seq <= state.position else None
