@@ -24,7 +24,7 @@ from turnlog.storage.sqlite.connections import Connections
 _HEAD = ", ".join(f"c.{name}" for name in Head.__struct_fields__)
 # The bodies are joined with nothing between them, and parted again by their sizes, so they may be any bytes.
 _BLOCK = """CAST(group_concat(header, char(10)) AS BLOB), CAST(group_concat(body, '') AS BLOB),
-            group_concat(ifnull(length(CAST(body AS BLOB)), 0))"""
+            json_group_array(ifnull(length(CAST(body AS BLOB)), 0))"""
 _READ_ONE = f"SELECT {_BLOCK} FROM events WHERE slot BETWEEN ? AND ?"
 _READ_MANY = f"""SELECT {_BLOCK} FROM json_each(?2) AS span CROSS JOIN events
     WHERE slot BETWEEN ?1 + json_extract(span.value, '$[0]') AND ?1 + json_extract(span.value, '$[1]')"""
@@ -51,7 +51,7 @@ class SQLiteBackend(Backend):
         else:
             [(headers, bodies, sizes)] = self._all(_READ_MANY, base, values.encode(spans).decode())
         take = io.BytesIO(bodies).read
-        return Block(headers or b"", list(map(take, values.decode(f"[{sizes or ''}]"))))
+        return Block(headers or b"", list(map(take, values.decode(sizes))))
 
     def rows(self, head: Head, first: int, last: int) -> list[Row]:
         found = self._all(
