@@ -67,7 +67,7 @@ def estimate_messages(messages: Iterable[Message]) -> int:
     return sum([message.header.tokens for message in messages])
 
 
-def anchored(reported: int, added: int) -> int:
+def since_reported(reported: int, added: int) -> int:
     """The next request's size, from the last one's as reported and the estimate of what came since.
 
     What came since gets a third on top: code and tool output run nearer three characters a token than four.

@@ -69,7 +69,7 @@ def test_a_call_that_the_token_limit_cut_is_not_pending_after_a_pause(chat):
         assert [wanted.id for wanted in resumed.pending()] == ["whole"]
 
 
-def test_running_a_tool_costs_no_more_than_a_pass_over_its_step(monkeypatch):
+def test_running_all_the_tools_of_a_step_costs_in_proportion_to_their_number(monkeypatch):
     looks, key = [], Part.key.fget
     monkeypatch.setattr(Part, "key", property(lambda part: looks.append(1) or key(part)))
 
@@ -77,10 +77,11 @@ def test_running_a_tool_costs_no_more_than_a_pass_over_its_step(monkeypatch):
         with Store(":memory:") as store, store.conversation("c").turn("Go") as turn:
             with turn.call(model="m") as call:
                 call.complete(asks(*map(str, range(size))))
-            for wanted in call.tool_calls:
-                looks.clear()
+            looks.clear()
+            for wanted in reversed(call.tool_calls):
                 with turn.tool(wanted) as tool:
                     tool.complete("Done.")
+            assert store.conversation("c").transcript().turns[0].parts[-1].text == "Done."
         return len(looks)
 
     assert cost(80) < 5 * cost(20)

@@ -4,10 +4,11 @@ from types import TracebackType
 from typing import Self
 
 from turnlog.commands import tool_runs
-from turnlog.commands.tools import OpenCall
+from turnlog.commands.batch import Batch
 from turnlog.engine.work import NestedWork, Parent
 from turnlog.log.events import Failure, Status, ToolHeader
 from turnlog.log.lifecycle import status_for_exception
+from turnlog.projections.last_step import OpenCall
 
 
 class AsyncTool(NestedWork[ToolHeader]):
@@ -20,9 +21,11 @@ class AsyncTool(NestedWork[ToolHeader]):
         self._call_id = call_id
 
     async def __aenter__(self) -> Self:
-        run = await self._begin(
-            lambda batch: tool_runs.start(batch, self._parent.fence(batch), self._call_id)
-        )
+        def start(batch: Batch) -> tool_runs.ToolRun:
+            memo = self._chat.engine.cache.memo(batch.log.head)
+            return tool_runs.start(batch, memo, self._parent.fence(batch), self._call_id)
+
+        run = await self._begin(start)
         self._wanted = run.wanted
         return self
 

@@ -3,22 +3,23 @@
 from turnlog import formats
 from turnlog.commands.batch import Batch
 from turnlog.commands.settling import final, outcome_body
-from turnlog.commands.tools import OpenCall, unanswered
 from turnlog.errors import TurnlogError, shown
 from turnlog.log.events import Failure, Outcome, Status, ToolHeader
 from turnlog.log.lifecycle import Claim
 from turnlog.log.messages import Message
+from turnlog.projections.last_step import OpenCall
+from turnlog.projections.memo import Memo
 
 
 class ToolRun(Claim[ToolHeader], frozen=True):
     wanted: OpenCall
 
 
-def start(batch: Batch, turn: int, call_id: str) -> ToolRun:
+def start(batch: Batch, memo: Memo, turn: int, call_id: str) -> ToolRun:
     """Start running a tool call that has no result and that nobody is running."""
     busy = {(work.call_id, work.slot) for work in batch.state.work.values() if isinstance(work, ToolHeader)}
-    for wanted in unanswered(batch.log, batch.state):
-        if wanted.id == call_id and (wanted.part.key, wanted.slot) not in busy:
+    for wanted in memo.unanswered(batch.log, batch.state, call_id):
+        if (wanted.part.key, wanted.slot) not in busy:
             run = batch.add(
                 ToolHeader(status="running", turn=turn, call_id=wanted.part.key, slot=wanted.slot)
             )

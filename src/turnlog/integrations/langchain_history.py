@@ -23,7 +23,7 @@ GIVEN = "turnlog_given"  # in the graph's state: the ids of the messages that th
 State = Mapping[str, Any]
 
 
-class Step(NamedTuple):
+class TurnInput(NamedTuple):
     """The graph's messages that the log lacks, and the turn that they belong to."""
 
     news: list[BaseMessage]
@@ -33,19 +33,23 @@ class Step(NamedTuple):
 
 
 @asynccontextmanager
-async def turn_of(chat: AsyncConversation, step: Step) -> AsyncIterator[AsyncTurn]:
-    """The step's turn, once its messages are stored."""
-    news = step.news
-    if step.is_asked:
+async def turn_of(chat: AsyncConversation, turn_input: TurnInput) -> AsyncIterator[AsyncTurn]:
+    """The turn that these messages belong to, once they are stored."""
+    news = turn_input.news
+    if turn_input.is_asked:
         start = max(at for at, message in enumerate(news) if isinstance(message, HumanMessage))
         while start and isinstance(news[start - 1], HumanMessage):
             start -= 1
         await append(chat, news[:start])  # the end of the last turn, or a history from before the log
         inputs = [Message.of(dump(message), FORMAT) for message in news[start:]]
-        async with chat.turn(inputs, key=await _unused_key(chat, news), replace=step.replaces) as turn:
+        async with chat.turn(inputs, key=await _unused_key(chat, news), replace=turn_input.replaces) as turn:
             yield turn
     else:
-        async with chat.resume(step.resumes) if step.resumes else chat.turn(replace=step.replaces) as turn:
+        async with (
+            chat.resume(turn_input.resumes)
+            if turn_input.resumes
+            else chat.turn(replace=turn_input.replaces) as turn
+        ):
             if not news:
                 await exclude_cut_reply(chat)
             await append(chat, news)
@@ -57,14 +61,14 @@ async def append(chat: AsyncConversation, messages: list[BaseMessage]) -> None:
         await chat.append(list(map(dump, messages)), format=FORMAT, key=await _unused_key(chat, messages))
 
 
-async def reconcile(chat: AsyncConversation, state: State, *, is_ending: bool = False) -> Step:
+async def reconcile(chat: AsyncConversation, state: State, *, is_ending: bool = False) -> TurnInput:
     """Follow the graph where it has gone back or revised a message, and give what is left to store."""
     messages = {message.id: message for message in state["messages"]}
     ids = await _untrimmed(chat, list(messages), state.get(GIVEN, []))
     known, position = await _last_known(chat, ids)
     news = [messages[id] for id in ids[known:]]
     if not known:
-        return Step(news, _has_question(news))
+        return TurnInput(news, _has_question(news))
     last_id = ids[known - 1]
     tail = await _stored_from(chat, last_id, position, may_return=not _is_runs_own(state, last_id))
     while len(tail) > 1 and news and _is_same(tail[1], news[0]):  # only the last of a write has its key
@@ -77,26 +81,26 @@ async def reconcile(chat: AsyncConversation, state: State, *, is_ending: bool = 
         raise TurnlogError(
             "CANCELLED", f"turn {own.id} was cancelled, or another began, while its tools ran; ask again"
         )
-    step = Step(news, is_asked, own.id if own and own.paused else None)
+    turn_input = TurnInput(news, is_asked, own.id if own and own.paused else None)
     if not tail:
-        return step
+        return turn_input
     if is_ending and any(message.role == "user" for message in tail[1:]):
-        return Step([])  # the next run has begun
+        return TurnInput([])  # the next run has begun
     stored, *dropped = tail
     last = messages.get(last_id)
     revised = [last] if last and stored.header.kind == "message" and not _says(stored, last) else []
     if own and not news and not is_ending and await _is_asked_again(chat, own, tail):
-        return Step(revised, bool(revised), replaces=own.id)
-    step = step._replace(news=[*revised, *news], is_asked=is_asked or _has_question(revised))
+        return TurnInput(revised, bool(revised), replaces=own.id)
+    turn_input = turn_input._replace(news=[*revised, *news], is_asked=is_asked or _has_question(revised))
     # Other middleware may put a reply of its own in place of the model's, and the turn goes on.
     is_replaced = news and isinstance(news[0], AIMessage) and _is_one_reply(dropped)
     if dropped and not is_replaced:  # the graph is at an earlier checkpoint, or never took a reply
         first = dropped[0].header
         await chat.rewind(first.turn - 1 if first.role == "user" and first.turn else first.id)
-        step, dropped = step._replace(resumes=None), []
+        turn_input, dropped = turn_input._replace(resumes=None), []
     for message in [stored, *dropped] if revised else dropped:
         await chat.exclude(message.header.id)
-    return step
+    return turn_input
 
 
 def dump(message: BaseMessage) -> Json:

@@ -14,6 +14,8 @@ from turnlog import formats
 from turnlog.formats.base import Rendering
 from turnlog.log.events import Header, Record, Spans
 from turnlog.log.messages import Message
+from turnlog.log.spans import Source
+from turnlog.projections.last_step import LastStep, OpenCall
 from turnlog.projections.receipts import Listing
 from turnlog.projections.state import State
 from turnlog.values import Json
@@ -42,6 +44,7 @@ class Memo:
         self._rendered: dict[str, _Rendered] = {}  # by format
         self._parts: list[Record] = []  # the shared list that `_by_body` indexes
         self._indexed = 0
+        self._last_step: LastStep | None = None
         self._by_body: dict[tuple[bytes, Spans | None], Header] = {}
 
     @property
@@ -67,6 +70,16 @@ class Memo:
             rendering = renderer.render(state.messages, sending=sending)
             self._rendered[format] = _Rendered(renderer, state.shared_messages, state.length, changed_at)
         return rendering
+
+    def unanswered(self, source: Source, state: State, call_id: str) -> list[OpenCall]:
+        """The calls of the model's last step that have this id and no result."""
+        with self._lock:
+            step, self._last_step = self._last_step, None  # one that fails half-way is not used again
+        if not (step and step.catch_up(state)):
+            step = LastStep(source, state)
+        calls = step.unanswered(call_id)
+        self._last_step = step
+        return calls
 
     def stored(self, state: State, body: bytes, sources: Spans | None) -> Header | None:
         """The event that already holds this part of a request, made from these sources (`None`: from any)."""

@@ -88,7 +88,7 @@ class State(Struct, kw_only=True):
         estimate = self.tokens
         if self.reported_usage:
             reported, overhead_then, tokens_then = self.reported_usage
-            estimate = max(0, tokens.anchored(reported, self.tokens - tokens_then) - overhead_then)
+            estimate = max(0, tokens.since_reported(reported, self.tokens - tokens_then) - overhead_then)
         return ContextUsage(*(overhead or last), estimate)
 
     def restated(self, messages: Sequence[Message], **changes: object) -> Manifest:
