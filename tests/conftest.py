@@ -1,8 +1,10 @@
 import itertools
+from contextlib import closing
 
 import pytest
 
 from turnlog import Store
+from turnlog.storage import open_backend
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +28,13 @@ def new_target(request, tmp_path):
 @pytest.fixture
 def target(new_target):
     return new_target()
+
+
+@pytest.fixture
+def backend(target):
+    """An open back end, for a test that watches or disturbs what a store does with it."""
+    with closing(open_backend(target, readonly=False)) as backend:
+        yield backend
 
 
 @pytest.fixture

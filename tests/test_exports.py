@@ -11,10 +11,10 @@ import pytest
 import turnlog
 
 PUBLIC = """
-    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Busy Call CallInfo Cancelled Compacted
-    Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context ContextOverflow
-    ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry Erased Event
-    EventRef Explained Explanation Failure FormatName FormatTooNew Glimpse Hit ImportedBranch
+    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Backend Busy Call CallInfo Cancelled
+    Compacted Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context
+    ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry
+    Erased Event EventRef Explained Explanation Failure FormatName FormatTooNew Glimpse Hit ImportedBranch
     ImportedCompaction ImportedDetails ImportedMessage Ingested InvalidFile InvalidInput InvalidMessage
     InvalidOptions KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages
     MissingDependency NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild

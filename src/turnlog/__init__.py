@@ -96,6 +96,7 @@ if TYPE_CHECKING:
     from turnlog.rebuild.rebuilding import RebuiltCall as RebuiltCall
     from turnlog.rebuild.totals import Totals as Totals
     from turnlog.search.searching import Hit as Hit
+    from turnlog.storage.contract import Backend as Backend
     from turnlog.tokens import chars_over_four as chars_over_four
 
 # A name is loaded when it is first asked for, so a program pays only for what it uses.
@@ -184,6 +185,7 @@ _NAMES = {
     "rebuild.rebuilding": ("Rebuild", "RebuiltCall"),
     "rebuild.totals": ("Totals",),
     "search.searching": ("Hit",),
+    "storage.contract": ("Backend",),
     "tokens": ("chars_over_four",),
 }
 _MODULES = ("recall", "summarizers")

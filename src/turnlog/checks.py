@@ -1,10 +1,13 @@
 """Checks of the plain arguments that callers give."""
 
 import sys
+import time
+from collections.abc import Callable
 
 from turnlog.errors import InvalidOptions, shown
 
 MAX_NAME_BYTES = 1024
+_YEAR_9999 = 253_370_764_800  # in seconds since 1970; a `datetime` goes little further
 
 
 def name(what: str, value: object) -> str:
@@ -42,3 +45,17 @@ def seconds(what: str, value: object, least: float = 0.0) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
         raise InvalidOptions(f"{what} is {shown(value)}, and must be a number of seconds of at least {least}")
     return float(min(value, sys.float_info.max))
+
+
+def clock(given: Callable[[], float]) -> Callable[[], float]:
+    """A caller's clock, as one whose every reading is checked, since a bad time would be stored for good."""
+
+    def read() -> float:
+        now = given() if callable(given) else None
+        if not isinstance(now, int | float) or not 0 <= now < _YEAR_9999:
+            raise InvalidOptions(
+                f"clock is {shown(given)}, and must be a function that gives the seconds since 1970"
+            )
+        return now
+
+    return given if given is time.time else read

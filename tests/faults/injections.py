@@ -13,6 +13,7 @@ import trio
 from tests.faults.scenario import Scenario
 from tests.faults.support import LONG_LEASE, allowing, noting
 from turnlog import AsyncStore, Store, TurnlogError
+from turnlog.storage import open_backend
 from turnlog.storage.contract import Backend
 
 MODES = (
@@ -80,9 +81,10 @@ def run(new_target, seeds, modes=MODES):
 
 
 def _blocking(target, other, fault, saboteur, scenario, counts):
-    with Store(target, lease=LONG_LEASE) as store:
+    backend = open_backend(target, readonly=False)
+    with Store(backend, lease=LONG_LEASE) as store:
         strike = (_interrupt, threading.current_thread()) if fault == "cancel" else (_fail,)
-        saboteur.attach(store._inner._engine.backend, *strike)
+        saboteur.attach(backend, *strike)
         try:
             with allowing(counts, "STORAGE_FAILED"):
                 scenario.play_blocking(store)
@@ -97,12 +99,13 @@ def _blocking(target, other, fault, saboteur, scenario, counts):
 
 
 async def _asynchronous(target, other, fault, saboteur, scenario, counts):
-    async with AsyncStore(target, lease=LONG_LEASE) as store:
+    backend = open_backend(target, readonly=False)
+    async with AsyncStore(backend, lease=LONG_LEASE) as store:
         if fault == "cancel":
-            await _cancelling(store, saboteur, scenario)
+            await _cancelling(store, backend, saboteur, scenario)
             assert not (saboteur.struck and scenario.finished), "the cancellation was swallowed"
         else:
-            saboteur.attach(store._engine.backend, _fail)
+            saboteur.attach(backend, _fail)
             with allowing(counts, "STORAGE_FAILED"):
                 await scenario.play(store)
         saboteur.leave()
@@ -110,7 +113,7 @@ async def _asynchronous(target, other, fault, saboteur, scenario, counts):
         assert await store.conversation(scenario.name).position() == 0
 
 
-async def _cancelling(store, saboteur, scenario):
+async def _cancelling(store, backend, saboteur, scenario):
     """Cancel as each library's users do, while the storage step is under way."""
     delivered = threading.Event()
 
@@ -121,11 +124,11 @@ async def _cancelling(store, saboteur, scenario):
     if trio.lowlevel.in_trio_run():
         with trio.CancelScope() as scope:
             call_soon = trio.lowlevel.current_trio_token().run_sync_soon
-            saboteur.attach(store._engine.backend, partial(strike, call_soon, scope.cancel))
+            saboteur.attach(backend, partial(strike, call_soon, scope.cancel))
             await scenario.play(store)
     else:
         task = asyncio.create_task(scenario.play(store))
         call_soon = asyncio.get_running_loop().call_soon_threadsafe
-        saboteur.attach(store._engine.backend, partial(strike, call_soon, task.cancel))
+        saboteur.attach(backend, partial(strike, call_soon, task.cancel))
         await asyncio.wait([task])
         assert task.cancelled() or task.result() is None

@@ -12,11 +12,17 @@ from tests.faults.support import LONG_LEASE, eventually, unsettled
 from tests.scripted import asks, chunk, exchange, refused, sent, shown, user
 from turnlog import AsyncStore, DuplicateTurn, Store, TurnlogError
 from turnlog.projections.reader import Log
+from turnlog.storage import open_backend
 
 
-def around_next(store, step, instead):
+@pytest.fixture
+def store(backend):
+    with Store(backend) as store:
+        yield store
+
+
+def around_next(backend, step, instead):
     """Have `instead(do)` stand for the back end's next step of this name, where `do()` takes it."""
-    backend = store._inner._engine.backend
 
     def once(*args):
         delattr(backend, step)
@@ -36,17 +42,17 @@ def then_raise(error):
 @pytest.mark.parametrize(
     ("error", "status"), [(KeyboardInterrupt(), "cancelled"), (TurnlogError("STORAGE_FAILED", ""), "error")]
 )
-def test_a_turn_that_began_though_its_caller_got_an_error_blocks_nothing(target, error, status):
-    with Store(target, lease=LONG_LEASE) as store:
+def test_a_turn_that_began_though_its_caller_got_an_error_blocks_nothing(backend, error, status):
+    with Store(backend, lease=LONG_LEASE) as store:
         chat = store.conversation("c")
-        around_next(store, "commit", then_raise(error))
+        around_next(backend, "commit", then_raise(error))
         with pytest.raises(type(error)):
             exchange(chat, "First", "Never")
         exchange(chat, "Second", "Yes", timeout=10)
         assert [turn.status for turn in chat.transcript().turns] == [status, "complete"]
 
 
-def test_a_resume_that_never_committed_leaves_the_rival_s_turn_alone(store, chat, target):
+def test_a_resume_that_never_committed_leaves_the_rival_s_turn_alone(store, backend, chat, target):
     with chat.turn("Refund me") as turn:
         turn.pause()
 
@@ -57,7 +63,7 @@ def test_a_resume_that_never_committed_leaves_the_rival_s_turn_alone(store, chat
             rival.__enter__()
             raise KeyboardInterrupt
 
-        around_next(store, "commit", overtaken)
+        around_next(backend, "commit", overtaken)
         with pytest.raises(KeyboardInterrupt), chat.resume(turn.id):
             pass
         store.close()
@@ -65,9 +71,9 @@ def test_a_resume_that_never_committed_leaves_the_rival_s_turn_alone(store, chat
         assert other.conversation("c").transcript().turns[0].status == "complete"
 
 
-def test_a_resume_that_committed_as_an_outage_began_is_settled_after_it(target):
-    with Store(target, lease=LONG_LEASE) as store:
-        chat, backend = store.conversation("c"), store._inner._engine.backend
+def test_a_resume_that_committed_as_an_outage_began_is_settled_after_it(backend):
+    with Store(backend, lease=LONG_LEASE) as store:
+        chat = store.conversation("c")
         with chat.turn("Refund me") as turn:
             turn.pause()
         failures = []
@@ -76,7 +82,7 @@ def test_a_resume_that_committed_as_an_outage_began_is_settled_after_it(target):
             failures.append(args)
             raise TurnlogError("STORAGE_FAILED", "")
 
-        around_next(store, "commit", lambda do: (do(), setattr(backend, "head", fail), fail()))
+        around_next(backend, "commit", lambda do: (do(), setattr(backend, "head", fail), fail()))
         with refused("STORAGE_FAILED"), chat.resume(turn.id):
             pass
         eventually(lambda: len(failures) > 2, "it is tried twice")
@@ -84,11 +90,11 @@ def test_a_resume_that_committed_as_an_outage_began_is_settled_after_it(target):
         exchange(chat, "Again", "Yes", timeout=10)
 
 
-def test_a_tool_whose_start_was_reported_as_failed_can_be_started_again(store, chat):
+def test_a_tool_whose_start_was_reported_as_failed_can_be_started_again(backend, chat):
     with chat.turn("Pay") as turn:
         with turn.call(model="m") as call:
             call.complete(asks("c1"))
-        around_next(store, "commit", then_raise(TurnlogError("STORAGE_FAILED", "")))
+        around_next(backend, "commit", then_raise(TurnlogError("STORAGE_FAILED", "")))
         with refused("STORAGE_FAILED"), turn.tool("c1"):
             pass
         eventually(lambda: len(unsettled(chat)) == 1, "only the turn is running")
@@ -98,12 +104,17 @@ def test_a_tool_whose_start_was_reported_as_failed_can_be_started_again(store, c
 
 
 def test_a_write_that_was_interrupted_in_the_queue_is_never_committed(tmp_path):
-    with Store(tmp_path / "chat.db") as store:
-        leading, interrupted = threading.Event(), threading.Event()
+    backend = open_backend(str(tmp_path / "chat.db"), readonly=False)
+    with Store(backend) as store:
+        leading, appending, interrupted = threading.Event(), threading.Event(), threading.Event()
+
+        def mine():
+            yield user("Mine")
+            appending.set()
 
         def slowly(do):
             leading.set()
-            eventually(lambda: any(w.id == "mine" for w in store._inner._engine._queue), "mine is queued")
+            assert appending.wait(20)  # its messages are read, and next it joins the queue
             while not interrupted.wait(0.05):
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
             return do()
@@ -113,13 +124,13 @@ def test_a_write_that_was_interrupted_in_the_queue_is_never_committed(tmp_path):
                 interrupted.set()
                 raise KeyboardInterrupt
 
-        around_next(store, "commit", slowly)
+        around_next(backend, "commit", slowly)
         leader = threading.Thread(target=store.conversation("other").append, args=(user("Theirs"),))
         before = signal.signal(signal.SIGUSR1, interrupt)
         leader.start()
         leading.wait()
         with pytest.raises(KeyboardInterrupt):
-            store.conversation("mine").append(user("Mine"))
+            store.conversation("mine").append(mine())
         leader.join()
         signal.signal(signal.SIGUSR1, before)
         store.conversation("other").append(user("More"))
@@ -146,8 +157,8 @@ def test_a_stream_does_not_keep_overtaking_a_slow_write(store, chat, target, mon
     assert scans and store.verify().ok
 
 
-def test_closing_in_the_middle_of_a_write_as_a_signal_handler_would_is_refused(store, chat):
-    around_next(store, "commit", lambda do: store.close())
+def test_closing_in_the_middle_of_a_write_as_a_signal_handler_would_is_refused(store, backend, chat):
+    around_next(backend, "commit", lambda do: store.close())
     with refused("BUSY", "signal handler"):
         chat.append(user("Hello"))
     assert chat.append(user("Hello")) == 1
@@ -163,10 +174,10 @@ def test_a_stream_hears_at_its_next_chunk_that_the_store_is_closed(store, chat, 
         assert shown(again.conversation("c").transcript()) == [["Tell me", "Once"]]
 
 
-def test_a_turn_that_ends_while_its_key_is_looked_up_is_not_called_failed(store, chat, target):
+def test_a_turn_that_ends_while_its_key_is_looked_up_is_not_called_failed(backend, chat, target):
     with Store(target) as other:
         first = other.conversation("c").turn("Hello", key="k").__enter__()
-        around_next(store, "live", lambda do: first.__exit__(None, None, None) or do())
+        around_next(backend, "live", lambda do: first.__exit__(None, None, None) or do())
         with pytest.raises(DuplicateTurn) as raised:
             exchange(chat, "Hello", "Again", key="k")
     assert raised.value.status in ("running", "complete")

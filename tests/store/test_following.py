@@ -205,9 +205,15 @@ def test_a_compaction_that_began_long_ago_is_followed_to_its_end(chat):
 
 
 @pytest.fixture
-def reads(store, monkeypatch):
+def store(backend):
+    with Store(backend) as store:
+        yield store
+
+
+@pytest.fixture
+def reads(backend, monkeypatch):
     """The back end's reads, each as its name and what it gave."""
-    backend, reads = store._inner._engine.backend, []
+    reads = []
 
     def spy(name, read, *args):
         reads.append((name, found := read(*args)))
@@ -239,7 +245,7 @@ def test_a_long_stream_is_not_read_again_at_each_poll(target, chat, reads, monke
     assert 60 <= rows <= 5 * 60
 
 
-def test_a_wake_up_ends_the_wait_and_a_lost_one_only_delays_it(store, chat, monkeypatch):
+def test_a_wake_up_ends_the_wait_and_a_lost_one_only_delays_it(backend, chat, monkeypatch):
     watching = []
 
     def watch(id, wake):
@@ -249,12 +255,12 @@ def test_a_wake_up_ends_the_wait_and_a_lost_one_only_delays_it(store, chat, monk
     def later(text, wake):
         threading.Timer(0.05, lambda: (chat.append(assistant(text)), wake())).start()
 
-    monkeypatch.setattr(store._inner._engine.backend, "watch", watch)
+    monkeypatch.setattr(backend, "watch", watch)
     chat.append(user("Hi"))
     updates = chat.follow()
     next(updates)
     for poll, wake in ((3600, watching[0]), (0.1, lambda: None)):
-        monkeypatch.setattr(following, "_WATCHED_IDLE_POLL", poll)
+        monkeypatch.setattr(following, "WATCHED_IDLE_POLL", poll)
         later(f"after {poll}", wake)
         assert until(updates, lambda update: update.text).text == f"after {poll}"
     updates.close()

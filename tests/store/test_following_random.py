@@ -116,8 +116,8 @@ class Play:
 
     def save(self):
         """Do now what the background thread would soon do, so that a seed always plays the same."""
-        for work in self.chat._inner._chat.engine.heartbeat.of():
-            work.save()
+        # `cancel` saves the streamed text first, and stops nothing when it names a finished message.
+        assert not self.chat.cancel(next(event.id for event in self.chat.events() if event.kind == "message"))
 
     def turn(self, opening, *, resumed=False):
         with suppress(OSError), opening as turn:

@@ -4,19 +4,18 @@ import pytest
 
 from tests.scripted import assistant, exchange, sent, summarising, user
 from turnlog import Store
-from turnlog.projections.reader import Log
 
 
 @pytest.fixture
-def events_read(chat, monkeypatch):
+def events_read(chat, backend, monkeypatch):
     chat.append([user("q"), assistant("a")] * 2000)
-    counts, columns = [], Log._columns
+    counts, read = [], type(backend).read
 
-    def counted(log, *spans):
+    def counted(backend, head, spans):
         counts.append(sum(last - first + 1 for first, last in spans))
-        return columns(log, *spans)
+        return read(backend, head, spans)
 
-    monkeypatch.setattr(Log, "_columns", counted)
+    monkeypatch.setattr(type(backend), "read", counted)
     return counts
 
 

@@ -140,20 +140,20 @@ def test_what_a_killed_worker_had_acknowledged_is_whole(start, store, chat):
     assert store.verify().ok
 
 
-def stall(worker, chat):
+def stall(worker, backend):
     """Stop a worker between two commits, where it holds no lock: just after it has renewed its lease."""
-    head = chat._inner._chat.log().head
-    while chat._inner._chat.log().head == head:
+    head = backend.head("c")
+    while backend.head("c") == head:
         time.sleep(0.01)
     time.sleep(0.1)
     worker.process.send_signal(signal.SIGSTOP)
 
 
 @pytest.mark.parametrize("job", ["streams", "runs_a_tool"])
-def test_a_stalled_worker_that_wakes_cannot_write(start, store, chat, job):
+def test_a_stalled_worker_that_wakes_cannot_write(start, store, backend, chat, job):
     [worker] = start(job, lease=2)
     worker.hear()
-    stall(worker, chat)
+    stall(worker, backend)
     exchange(chat, "Anyone there?", "Yes")
     page = chat.transcript()
     worker.process.send_signal(signal.SIGCONT)

@@ -71,11 +71,15 @@ def test_a_closed_store_says_so(store, chat):
             use()
 
 
-def test_the_cache_is_bounded(store, monkeypatch):
+def test_the_cache_is_bounded(backend, monkeypatch):
+    store, read, cold = Store(backend), backend.read, set()
     monkeypatch.setattr(cache, "MAX_BYTES", 100_000)
     for number in range(40):
         store.conversation(f"c{number}").append(user("x" * 10_000))
-    assert sum(store._inner._engine.cache.get(f"c{number}") is not None for number in range(40)) < 10
+    monkeypatch.setattr(backend, "read", lambda head, spans: cold.add(head.id) or read(head, spans))
+    for number in reversed(range(40)):
+        store.conversation(f"c{number}").context()
+    assert 0 < 40 - len(cold) < 10
     assert sent(store.conversation("c0")) == [user("x" * 10_000)]
 
 

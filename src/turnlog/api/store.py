@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,7 @@ from turnlog.engine.runtime import Runtime
 from turnlog.erasure import erasing
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.format_table import FormatName
+from turnlog.storage.contract import Backend
 
 
 class AsyncStore:
@@ -29,8 +31,9 @@ class AsyncStore:
 
     `AsyncStore` runs on asyncio or trio, and does no I/O on the event loop.
 
-    `target` is a file path, a `postgresql://` URL or `":memory:"`. `compaction` is the default of its
-    conversations, and `lease` the seconds after which a silent worker's turn counts as interrupted.
+    `target` is a file path, a `postgresql://` URL, `":memory:"`, or an open `Backend`, which the store
+    will close. `compaction` is the default of its conversations, and `lease` the seconds after which a
+    silent worker's turn counts as interrupted. `clock` gives events their times, in seconds since 1970.
 
     >>> import turnlog
     >>> async with turnlog.AsyncStore(":memory:") as store:
@@ -40,16 +43,19 @@ class AsyncStore:
 
     def __init__(
         self,
-        target: str | os.PathLike[str],
+        target: str | os.PathLike[str] | Backend,
         *,
         compaction: Compaction | Compactor | None = None,
         lease: float = 30.0,
         readonly: bool = False,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        path = os.fspath(target) if isinstance(target, str | os.PathLike) else None
-        if not isinstance(path, str) or not _can_name_a_file(path):
-            raise InvalidOptions("the store's target must be a file path, a postgresql:// URL or ':memory:'")
-        self._engine = Engine(path, lease=checks.seconds("lease", lease, 0.01), readonly=bool(readonly))
+        self._engine = Engine(
+            target if isinstance(target, Backend) else _path(target),
+            lease=checks.seconds("lease", lease, 0.01),
+            readonly=bool(readonly),
+            clock=checks.clock(clock),
+        )
         self._compaction = configure(compaction)
         self._runtime = self._make_runtime()
 
@@ -128,7 +134,7 @@ class AsyncStore:
             )
         if isinstance(older_than, timedelta) and older_than >= timedelta():
             with suppress(OverflowError):
-                older_than = datetime.now(UTC) - older_than
+                older_than = datetime.fromtimestamp(self._engine.clock(), UTC) - older_than
         if not isinstance(older_than, datetime | EllipsisType):
             raise InvalidOptions(
                 f"older_than is {shown(older_than)}, and must be a datetime, or a positive timedelta "
@@ -208,11 +214,14 @@ class AsyncStore:
         await self._runtime.run(reindexing.reindex, self._engine)
 
 
-def _can_name_a_file(path: str) -> bool:
-    try:
-        return bool(os.fsencode(path)) and "\0" not in path
-    except UnicodeEncodeError:
-        return False
+def _path(target: str | os.PathLike[str]) -> str:
+    with suppress(TypeError, UnicodeEncodeError):
+        path = os.fspath(target)
+        if isinstance(path, str) and os.fsencode(path) and "\0" not in path:
+            return path
+    raise InvalidOptions(
+        "the store's target must be a file path, a postgresql:// URL or ':memory:', or else a Backend"
+    )
 
 
 def _selection(conversations: Iterable[str], owner: str | EllipsisType) -> Selection:

@@ -78,14 +78,16 @@ class Write(Generic[T]):
 
 
 class Engine:
-    def __init__(self, target: str, *, lease: float, readonly: bool, clock: Clock = time.time) -> None:
+    def __init__(
+        self, target: str | Backend, *, lease: float, readonly: bool, clock: Clock = time.time
+    ) -> None:
         self.clock = clock  # for the times of events; leases go by the back end's clock, which all share
         self.lease = lease
         self.readonly = readonly
         self.cache = Cache()
         self.heartbeat = Heartbeat(lease)
         self._target = target
-        self._backend: Backend | None = None
+        self._backend = target if isinstance(target, Backend) else None
         self._closed = False
         self._process = os.getpid()
         self._opening = threading.Lock()

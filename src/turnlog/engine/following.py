@@ -22,7 +22,7 @@ __all__ = ["Update", "follow"]
 
 POLL = 0.05  # seconds; a writer saves its text every `heartbeat.TICK`
 _WATCHED_POLL = 0.1  # where the back end wakes its followers, polls only make up for lost wake-ups
-_WATCHED_IDLE_POLL = 1.0
+WATCHED_IDLE_POLL = 1.0
 _AT_ONCE = 256  # updates held in memory, however far behind the reader is
 
 
@@ -70,7 +70,7 @@ class _Follower:
     def pause(self) -> float:
         if not self.unwatch:
             return POLL
-        return _WATCHED_POLL if self._expiry < math.inf else _WATCHED_IDLE_POLL
+        return _WATCHED_POLL if self._expiry < math.inf else WATCHED_IDLE_POLL
 
     def read(self, *spans: Span) -> list[Record]:
         return self._log.read(*spans)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from types import EllipsisType
@@ -14,13 +15,15 @@ from turnlog.api.sync.conversation import Conversation
 from turnlog.compaction.contract import Compaction, Compactor
 from turnlog.engine.runtime import drive
 from turnlog.log.format_table import FormatName
+from turnlog.storage.contract import Backend
 
 
 class Store:
     """A long-lived store of conversations, safe to share between threads and tasks.
 
-    `target` is a file path, a `postgresql://` URL or `":memory:"`. `compaction` is the default of its
-    conversations, and `lease` the seconds after which a silent worker's turn counts as interrupted.
+    `target` is a file path, a `postgresql://` URL, `":memory:"`, or an open `Backend`, which the store
+    will close. `compaction` is the default of its conversations, and `lease` the seconds after which a
+    silent worker's turn counts as interrupted. `clock` gives events their times, in seconds since 1970.
 
     >>> import turnlog
     >>> with turnlog.Store(":memory:") as store:
@@ -30,13 +33,16 @@ class Store:
 
     def __init__(
         self,
-        target: str | os.PathLike[str],
+        target: str | os.PathLike[str] | Backend,
         *,
         compaction: Compaction | Compactor | None = None,
         lease: float = 30.0,
         readonly: bool = False,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self._inner = BlockingStore(target, compaction=compaction, lease=lease, readonly=readonly).opened()
+        self._inner = BlockingStore(
+            target, compaction=compaction, lease=lease, readonly=readonly, clock=clock
+        ).opened()
 
     def __enter__(self) -> Self:
         drive(self._inner.__aenter__())
