@@ -15,7 +15,7 @@ def test_the_views_agree_with_the_api(tmp_path):
         with chat.turn("tokens?") as turn, turn.call() as call:
             usage = {"prompt_tokens": 9, "completion_tokens": 2}
             call.complete({"choices": [{"message": {"role": "assistant", "content": "9"}}], "usage": usage})
-        events, calls = chat.events(), chat.calls()
+        events, calls, stats = chat.events(), chat.calls(), chat.stats()
     db = Database(tmp_path / "chat.db")
 
     def rows(sql):
@@ -30,6 +30,9 @@ def test_the_views_agree_with_the_api(tmp_path):
     assert json.loads(rows("SELECT body FROM messages WHERE conversation = 'd'")[0][0]) == user("tagged")
     assert rows("SELECT id, status, purpose, input_tokens, error FROM calls") == [
         (c.id, c.status, c.purpose, c.usage and c.usage.input_tokens, c.error and c.error.code) for c in calls
+    ]
+    assert rows("SELECT count(*), sum(input_tokens), sum(output_tokens) FROM calls") == [
+        (stats.calls, stats.usage.input_tokens, stats.usage.output_tokens)
     ]
     assert rows("SELECT trigger, strategy, summary FROM compactions") == [
         ("manual", "auto_compact", "Summary.")

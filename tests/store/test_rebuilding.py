@@ -9,6 +9,7 @@ from tests.shared_data import shared
 from turnlog import AsyncStore, Compaction, LayeredCompactor, Message, PromptCompactor, Store, TurnlogError
 from turnlog.importers import import_files
 from turnlog.ingest.entries import ImportedCompaction, ImportedMessage
+from turnlog.log.outline import Outline
 
 TOOLS = [{"type": "function", "function": {"name": "lookup", "description": "Looks things up. " * 20}}]
 
@@ -366,6 +367,16 @@ def test_branches_and_forks_are_played_as_they_happened(seed):
         copy = store.conversation("copy")
         assert (copy.history(), sent(copy)) == (chat.history(), sent(chat))
         assert store.verify().ok
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_context_from_headers_alone_is_the_one_that_the_store_folds(seed):
+    with Store(":memory:") as store:
+        chat = wander(store, seed)
+        outline = Outline(event.header for event in chat.events())
+
+        for at in range(chat.position() + 1):
+            assert outline.context(at) == [message.position for message in chat.context(at).messages]
 
 
 def test_thinking_that_a_new_system_prompt_made_stale_stays_out_of_the_copy(store):

@@ -7,6 +7,7 @@ import pytest
 from tests.browser import browser, page, screenshot  # noqa: F401
 from tests.scripted import asks, assistant, chunk, exchange, result, summarising, user
 from tests.shared_data import shared
+from tests.store.test_rebuilding import wander
 from turnlog import Compacted, Compaction, LayeredCompactor, Message, Store
 from turnlog.importers import import_files
 from turnlog.viewer import render
@@ -129,6 +130,30 @@ def test_fates_agree_with_explain_through_edits_translations_and_removals(show, 
         for number, call in enumerate(chat.calls(), 1):
             go_to(tab, number)
             assert tallied(tab) == chat.explain(call.id).counts, (redacting, number)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_calls_on_every_branch_show_what_replay_and_explain_give(show, store, seed):
+    chat = wander(store, seed)
+    tab = show(chat)
+    for number, call in enumerate(chat.calls(), 1):
+        go_to(tab, number)
+        assert tab.locator("#sent .row").count() == len(chat.replay(call.id)["messages"])
+        assert tallied(tab) == chat.explain(call.id).counts
+
+
+def test_a_queued_message_is_counted_once_it_is_delivered(show, chat):
+    with chat.turn("question") as turn:
+        with turn.call() as call:
+            chat.append(user("and another thing"))
+            call.complete(assistant("first"))
+        with turn.call() as call:
+            call.complete(assistant("second"))
+    assert "queued" in [event.kind for event in chat.events()]
+    tab = show(chat)
+
+    assert sent_texts(tab) == ["question", "first", "and another thing"]
+    assert tallied(tab) == {"kept": 3}
 
 
 def test_a_request_is_shown_as_it_was_changed(show, chat):
