@@ -16,6 +16,7 @@ FOLDS = {
     "ingest/message_tree.py",
     "projections/integrity.py",
     "projections/redaction/reach.py",
+    "projections/state.py",
     "projections/stats.py",
     "projections/turns.py",
     "rebuild/playback.py",

@@ -119,7 +119,8 @@ def _as_json(event: Event) -> dict[str, object]:
 
 
 def _detail(event: Event) -> str:
-    header, record = event.header, Record(event.header, event.wire)
+    record = Record(event.header, event.wire)
+    header = record.header
     if record.erased:
         return "(erased)"
     if isinstance(header, WorkHeader) and (error := outcome_of(record).error):

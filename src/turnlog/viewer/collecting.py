@@ -13,6 +13,7 @@ from turnlog.log.events import (
     ExcludeHeader,
     FieldsHeader,
     ForkHeader,
+    Header,
     MessageHeader,
     PauseHeader,
     PinHeader,
@@ -104,7 +105,7 @@ class _Page:
         )
 
     def add(self, event: Event, contexts: Contexts) -> None:
-        header = event.header
+        header: Header = event.header
         match header:
             case MessageHeader():
                 original = contexts.outline.original(event.seq)
