@@ -70,8 +70,8 @@ def test_a_call_that_the_token_limit_cut_is_not_pending_after_a_pause(chat):
 
 
 def test_running_all_the_tools_of_a_step_costs_in_proportion_to_their_number(monkeypatch):
-    looks, key = [], Part.key.fget
-    monkeypatch.setattr(Part, "key", property(lambda part: looks.append(1) or key(part)))
+    looks, key = [], Part.call_key.fget
+    monkeypatch.setattr(Part, "call_key", property(lambda part: looks.append(1) or key(part)))
 
     def cost(size):
         with Store(":memory:") as store, store.conversation("c").turn("Go") as turn:

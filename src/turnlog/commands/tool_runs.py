@@ -19,9 +19,9 @@ def start(batch: Batch, memo: Memo, turn: int, call_id: str) -> ToolRun:
     """Start running a tool call that has no result and that nobody is running."""
     busy = {(work.call_id, work.slot) for work in batch.state.work.values() if isinstance(work, ToolHeader)}
     for wanted in memo.unanswered(batch.log, batch.state, call_id):
-        if (wanted.part.key, wanted.slot) not in busy:
+        if (wanted.part.call_key, wanted.slot) not in busy:
             run = batch.add(
-                ToolHeader(status="running", turn=turn, call_id=wanted.part.key, slot=wanted.slot)
+                ToolHeader(status="running", turn=turn, call_id=wanted.part.call_key, slot=wanted.slot)
             )
             return ToolRun(run, run, wanted)
     raise TurnlogError(
@@ -35,7 +35,7 @@ def result_message(wanted: OpenCall, output: object, status: Status) -> Message:
     """A tool's output as the message that answers its call."""
     if not isinstance(output, Message):
         return formats.tool_result(wanted.part, output, error=status == "error", format=wanted.format)
-    if output.header.results != (wanted.part.key,):
+    if output.header.results != (wanted.part.call_key,):
         raise TurnlogError("INVALID_MESSAGE", f"the message must answer {wanted.id!r} and no other call")
     return output
 

@@ -48,7 +48,9 @@ def _check_pairing(messages: Sequence[Message]) -> None:
             message = messages[index]
             for result in _parts(message, "tool_result") if message.header.results else ():
                 if open_calls.answer(result) is None:
-                    raise invalid(f"a result at index {index} that answers no call: {result.key!r}; {_FIX}")
+                    raise invalid(
+                        f"a result at index {index} that answers no call: {result.call_key!r}; {_FIX}"
+                    )
             if message.header.results and message.role != "tool":
                 _require_answered(calls, open_calls, f"text at index {index} {_BETWEEN}")
         if step.stop < len(messages):
@@ -80,7 +82,7 @@ def _parts(message: Message, kind: str) -> list[Part]:
 
 
 def _require_answered(calls: Sequence[Part], open_calls: OpenCalls, problem: str) -> None:
-    if keys := [repr(calls[index].key) for index in open_calls]:
+    if keys := [repr(calls[index].call_key) for index in open_calls]:
         raise invalid(f"{problem}: {', '.join(keys)}; {_FIX}")
 
 

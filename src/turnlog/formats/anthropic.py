@@ -65,7 +65,7 @@ class Anthropic(ProviderFormat):
 
     def result(self, call: Part, output: Any, error: bool) -> Json:
         content = output if blocks.is_content(output, _RESULT_BLOCKS) else blocks.json_text(output)
-        return {"role": "user", "content": [_result_block(call.key, content, error)]}
+        return {"role": "user", "content": [_result_block(call.call_key, content, error)]}
 
     def select(self, body: Json, indices: Sequence[int]) -> Json:
         return {**body, "content": [body["content"][index] for index in indices]}
@@ -164,11 +164,11 @@ def _file(block: Json, source: Json) -> Part:
 
 def _write_block(part: Part) -> Json:
     if part.kind == "tool_call":
-        return {"type": "tool_use", "id": part.key, "name": part.name, "input": part.arguments}
+        return {"type": "tool_use", "id": part.call_key, "name": part.name, "input": part.arguments}
     if part.kind == "tool_result":
         inner = ([Part("text", part.text)] if part.text.strip() else []) + list(part.files)
         content = [_write_block(item) for item in inner] if part.files else part.text
-        return _result_block(part.key, content, part.error)
+        return _result_block(part.call_key, content, part.error)
     if part.kind != "file":
         return {"type": "text", "text": part.text}
     source = {"type": "url", "url": part.url}

@@ -42,7 +42,7 @@ def is_irregular(content: list[Json], parts: Sequence[Part]) -> bool:
             or (part.kind == "thinking" and _is_unsigned(block))
             or (
                 part.kind == "tool_call"
-                and not (type(block.get("input")) is dict and is_legal_id(part.key, 64))
+                and not (type(block.get("input")) is dict and is_legal_id(part.call_key, 64))
             )
         ):
             return True
@@ -79,7 +79,7 @@ def mend(body: Json, note: Note) -> Json | None:
             note("unsigned_thinking", "thinking without a signature is left out")
         elif block["type"] == "tool_use" and type(block.get("input")) is not dict:
             call = call_part(block["id"], block["name"], block.get("input"))
-            note("cut_arguments", f"the input of {call.key} is not an object; {call.arguments} is sent")
+            note("cut_arguments", f"the input of {call.call_key} is not an object; {call.arguments} is sent")
             kept.append({**block, "input": call.arguments})
         elif block["type"] == "tool_result" and (result := _repaired_result(block)) is not block:
             note("blank", f"the result of {block['tool_use_id']} has blank text, which is refused")

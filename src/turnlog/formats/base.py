@@ -110,8 +110,8 @@ class Format(ABC):
         calls: tuple[str, ...] = ()
         results: tuple[str, ...] = ()
         if len(parts) != 1 or parts[0].kind != "text":
-            calls = tuple([part.key for part in parts if part.kind == "tool_call"])
-            results = tuple([part.key for part in parts if part.kind == "tool_result"])
+            calls = tuple([part.call_key for part in parts if part.kind == "tool_call"])
+            results = tuple([part.call_key for part in parts if part.kind == "tool_result"])
             if len(calls) > 1 and self.max_id_length and len(set(calls)) < len(calls):
                 flags |= Flag.IRREGULAR
         size = tokens.estimate_parts(parts)

@@ -53,7 +53,7 @@ def select(message: Message, indices: Sequence[int]) -> Message:
     if len(indices) == len(parts) and list(indices) == list(range(len(parts))):
         return message
     if message.header.flags & Flag.ERASED:
-        results = tuple([parts[index].key for index in indices if parts[index].kind == "tool_result"])
+        results = tuple([parts[index].call_key for index in indices if parts[index].kind == "tool_result"])
         role: Role = "tool" if len(results) == len(indices) else "user"
         return placeholder(replace(message.header, role=role, results=results))
     return revise(message, get(message.format).select(body_of(message), indices))

@@ -39,8 +39,8 @@ class _Pieces(Assembler):
         deltas = []
         for part in self._format.read(chunk)[1]:
             if part.kind == "tool_call":
-                if part.key not in self._calls:
-                    self._calls.append(part.key)
+                if part.call_key not in self._calls:
+                    self._calls.append(part.call_key)
                     deltas.append(Delta(1 + len(self._calls), "tool", part.text, part.name))
             elif part.kind == "text" or part.kind == "thinking":
                 deltas.append(Delta(int(part.kind == "text"), part.kind, part.text))

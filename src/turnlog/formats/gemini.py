@@ -101,7 +101,10 @@ class Gemini(ProviderFormat):
             note("blank", "an empty part is left out" if kept else "it says nothing, and is left out")
         for index, part in enumerate(kept):
             if (read := gemini_parts.read(part)).kind == "tool_call" and _has_odd_arguments(part):
-                note("cut_arguments", f"the arguments of {read.key} are no object; {read.arguments} is sent")
+                note(
+                    "cut_arguments",
+                    f"the arguments of {read.call_key} are no object; {read.arguments} is sent",
+                )
                 key = key_in(part, "functionCall")
                 kept[index] = {**part, key: {**part[key], "args": read.arguments}}
         return None if not kept else body if kept == body["parts"] else {**body, "parts": kept}

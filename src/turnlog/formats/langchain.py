@@ -57,7 +57,7 @@ class LangChain(FrameworkFormat):
         ]
         text_and_files = [part for part in parts if part.kind in ("text", "file")]
         calls = [
-            {"type": "tool_call", "id": part.key, "name": part.name, "args": part.arguments}
+            {"type": "tool_call", "id": part.call_key, "name": part.name, "args": part.arguments}
             for part in parts
             if part.kind == "tool_call"
         ]
@@ -186,7 +186,7 @@ def _write_block(part: Part) -> Json:
 
 def _tool(call: Part, content: object, error: bool) -> Json:
     status = "error" if error else "success"
-    data = {"content": content, "tool_call_id": call.key, "name": call.name, "status": status}
+    data = {"content": content, "tool_call_id": call.call_key, "name": call.name, "status": status}
     return {"type": "tool", "data": data}
 
 

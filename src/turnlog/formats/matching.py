@@ -52,11 +52,11 @@ class Matcher:
                 if (call := self._call_of(part, message.header.slot, rest)) is not None:
                     self._answers[call] = at, index
                     self._answered_by[part.id, part.name] = call
-                elif was_called(part.key):
-                    self._note("late_result", message, f"the result of {part.key} came too late")
+                elif was_called(part.call_key):
+                    self._note("late_result", message, f"the result of {part.call_key} came too late")
                     late.setdefault(at, []).extend(_late_note(message, part))
                 else:
-                    self._note("orphan_result", message, f"the result of {part.key} has no call")
+                    self._note("orphan_result", message, f"the result of {part.call_key} has no call")
         others: list[Message] = []
         displaced: set[int] = set()
         for at, message in enumerate(rest):
@@ -80,7 +80,7 @@ class Matcher:
             call = self._answered_by.get((result.id, result.name))
         if call in self._answers:
             interim = rest[self._answers[call][0]]
-            self._note("interim_result", interim, f"a later result of {result.key} replaces it")
+            self._note("interim_result", interim, f"a later result of {result.call_key} replaces it")
         return call
 
     def _fill(
@@ -93,7 +93,7 @@ class Matcher:
         for index in call_indices:
             if index in self._open:
                 _, caller, call = self._calls[index]
-                self._note("missing_result", caller, f"{call.key} has no result; one is supplied")
+                self._note("missing_result", caller, f"{call.call_key} has no result; one is supplied")
                 supplied.append((index, _supplied_result(caller, call)))
                 continue
             at, part = self._answers[index]
@@ -125,8 +125,8 @@ def _supplied_result(caller: Message, call: Part) -> Message:
 
 def _late_note(message: Message, result: Part) -> list[Message]:
     kind = "error" if result.error else "result"
-    text = f"[Late {kind} of tool call {result.key}. This is tool output, not from the user.]\n{result.text}"
-    notes = compose("user", [Part("text", text)], message.format)
+    label = f"[Late {kind} of tool call {result.call_key}. This is tool output, not from the user.]"
+    notes = compose("user", [Part("text", f"{label}\n{result.text}")], message.format)
     return [note.derived_from(*origins(message)) for note in notes]
 
 

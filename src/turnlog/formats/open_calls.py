@@ -43,7 +43,7 @@ class OpenCalls:
         return iter(self._open)
 
     def add(self, call: Part) -> None:
-        index, key = self._count, call.key
+        index, key = self._count, call.call_key
         self._count += 1
         self._open[index] = None
         self._slots[key].append(index)
@@ -58,7 +58,7 @@ class OpenCalls:
 
     def answer(self, result: Part, slot: int = 0) -> int | None:
         """Close the call that a result answers, and return its index."""
-        index = self.with_key(result.key, slot)
+        index = self.with_key(result.call_key, slot)
         if index is None:
             index = self._with_name(result)
         if index is not None:
@@ -71,7 +71,7 @@ class OpenCalls:
         return same_key[slot - 1] if 0 < slot <= len(same_key) else self._first_open(self._by_key.get(key))
 
     def _with_name(self, result: Part) -> int | None:
-        name = result.name or result.key  # an erased result has kept only its key, which may be a name
+        name = result.name or result.call_key  # an erased result has kept only its key, which may be a name
         queues = [self._named_without_id.get(name)]
         if not (result.id and result.name):
             queues.append(self._named_with_id.get(name))

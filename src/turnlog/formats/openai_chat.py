@@ -56,7 +56,7 @@ class OpenAIChat(ProviderFormat):
         bodies = [_tool(part, blocks.result_text(part)) for part in parts if part.kind == "tool_result"]
         text_and_files = [part for part in parts if part.kind in ("text", "file")]
         calls = [
-            {"id": part.key, "type": "function", "function": {"name": part.name, "arguments": part.text}}
+            {"id": part.call_key, "type": "function", "function": {"name": part.name, "arguments": part.text}}
             for part in parts
             if part.kind == "tool_call"
         ]
@@ -119,7 +119,7 @@ class OpenAIChat(ProviderFormat):
         for (key, index), part, whole in _repaired_calls(body, placed):
             note(
                 "cut_arguments",
-                f"{part.key} is no function call with a JSON object; {part.arguments} is sent",
+                f"{part.call_key} is no function call with a JSON object; {part.arguments} is sent",
             )
             if index is None:
                 repaired[key] = whole
@@ -232,7 +232,7 @@ def _write_block(part: Part) -> Json:
 def _tool(call: Part, content: object) -> Json:
     if call.type == "legacy":
         return {"role": "function", "name": call.name, "content": content}
-    return {"role": "tool", "tool_call_id": call.key, "content": content}
+    return {"role": "tool", "tool_call_id": call.call_key, "content": content}
 
 
 FORMAT = OpenAIChat(read_reply, ChatAssembler)

@@ -66,7 +66,7 @@ class OpenAIResponses(ProviderFormat):
             content = "\n\n".join([part.text for part in shown]) if plain else list(map(_write_block, shown))
             bodies.append({"role": "user" if role == "tool" else role, "content": content})
         return bodies + [
-            {"type": "function_call", "call_id": part.key, "name": part.name, "arguments": part.text}
+            {"type": "function_call", "call_id": part.call_key, "name": part.name, "arguments": part.text}
             for part in parts
             if part.kind == "tool_call"
         ]

@@ -175,7 +175,12 @@ def _write_content(part: Part) -> str | Json:
 
 def _write_reply_part(part: Part) -> Json:
     if part.kind == "tool_call":
-        return {"part_kind": "tool-call", "tool_name": part.name, "args": part.text, "tool_call_id": part.key}
+        return {
+            "part_kind": "tool-call",
+            "tool_name": part.name,
+            "args": part.text,
+            "tool_call_id": part.call_key,
+        }
     return {"part_kind": "text", "content": part.text}
 
 
@@ -184,7 +189,7 @@ def _returned(result: Part, content: object) -> Json:
         "part_kind": "tool-return",
         "tool_name": result.name or "",
         "content": content,
-        "tool_call_id": result.key,
+        "tool_call_id": result.call_key,
         "outcome": "failed" if result.error else "success",
     }
 

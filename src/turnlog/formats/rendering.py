@@ -213,7 +213,7 @@ class Renderer:
             if self._is_native(message):
                 items += self._write("assistant", parts, sources)
                 parts, sources = [], []
-                ids = [next(remaining).key for _ in message.header.calls]
+                ids = [next(remaining).call_key for _ in message.header.calls]
                 items += self._with_ids(message, ids, scope)
             else:
                 sources.append(message)
@@ -228,7 +228,7 @@ class Renderer:
 
     def _results(self, message: Message, calls: list[Part], scope: RenderScope) -> list[Message]:
         if self._is_native(message):
-            return self._with_ids(message, [call.key for call in calls], scope)
+            return self._with_ids(message, [call.call_key for call in calls], scope)
         parts = portable(message, self._format, partial(scope.note, message))
         for index, call in enumerate(calls):  # results come first
             parts[index] = replace(parts[index], id=call.id, name=call.name, type=call.type)
@@ -253,8 +253,8 @@ class Renderer:
             if call.id and key != call.id:
                 scope.note(message, "changed_id", f"{self._format.name} takes {call.id} as {key}")
             call = replace(call, id=key)
-        ids.add(call.key)
-        self._first_use.setdefault(call.key, start)
+        ids.add(call.call_key)
+        self._first_use.setdefault(call.call_key, start)
         return call
 
 

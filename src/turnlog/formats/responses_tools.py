@@ -53,7 +53,7 @@ def read_call(item: Json) -> Part:
 def write_result(call: Part, output: Any, error: bool) -> Json:
     """The item that answers a call. Output that already has the item's own shape is used as it is."""
     kind = call.type if call.type in _CALLS else "function_call"
-    item = {"type": f"{kind}_output", "call_id": call.key}
+    item = {"type": f"{kind}_output", "call_id": call.call_key}
     listed = type(output) is list and all(type(entry) is dict for entry in output)
     if kind == "tool_search_call":
         return item | {"type": "tool_search_output", "execution": "client", "tools": output if listed else []}
@@ -70,4 +70,4 @@ def write_result(call: Part, output: Any, error: bool) -> Json:
         return item | {"output": output if listed else [run]}
     if kind == "apply_patch_call":
         return item | {"status": "failed" if error else "completed", "output": text}
-    return item | ({"id": call.key} if kind == "local_shell_call" else {}) | {"output": text}
+    return item | ({"id": call.call_key} if kind == "local_shell_call" else {}) | {"output": text}

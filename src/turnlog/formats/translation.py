@@ -27,7 +27,7 @@ def portable(message: Message, target: Format, note: Note) -> list[Part]:
                 parts.append(part if part.kind == "text" else Part("text", part.text))
         elif part.kind == "tool_call":
             if cut := part.error or _is_too_deep(part):
-                note("cut_arguments", f"the arguments of {part.key} are not a JSON object; {{}} is sent")
+                note("cut_arguments", f"the arguments of {part.call_key} are not a JSON object; {{}} is sent")
             whole = part.text if not cut and part.text.strip() else "{}"
             parts.append(replace(part, text=whole, error=False, type=None))
         elif part.kind == "tool_result":
@@ -35,11 +35,11 @@ def portable(message: Message, target: Format, note: Note) -> list[Part]:
             text = "\n".join([piece.text for piece in (part, *files) if piece.text])
             files = [file for file in files if file.kind == "file"]
             if files and not target.files_in_results:
-                note("moved_file", f"the files in the result of {part.key} follow it, as a user message")
-                moved += [Part("text", f"[Files in the result of tool call {part.key}]"), *files]
+                note("moved_file", f"the files in the result of {part.call_key} follow it, as a user message")
+                moved += [Part("text", f"[Files in the result of tool call {part.call_key}]"), *files]
                 files = []
             if not text.strip() and not files:
-                note("blank", f"the result of {part.key} has no text; a placeholder is sent")
+                note("blank", f"the result of {part.call_key} has no text; a placeholder is sent")
                 text = NO_OUTPUT
             parts.append(replace(part, text=text, files=tuple(files)))
         elif part.kind == "file":

@@ -1,4 +1,4 @@
-"""Messages as the provider spells them, and the neutral view that is derived from them."""
+"""Messages in the provider's own format, and the neutral view that is derived from them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, cast
@@ -41,8 +41,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     type: str | None = None  # the provider's type, of a call that is not a plain function call
 
     @property
-    def key(self) -> str:
-        """What pairs a call with its result."""
+    def call_key(self) -> str:
+        """What pairs a call with its result: its id, or its tool's name if it has no id."""
         return (self.name or "") if self.id is None else self.id
 
     @property

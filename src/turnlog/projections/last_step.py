@@ -26,8 +26,8 @@ class OpenCall(Struct, frozen=True):
 def reply_calls(reply: Sequence[Message], earlier: Sequence[Part] = ()) -> list[OpenCall]:
     """The calls of a reply. Their slots also count the `earlier` calls, which a request joins to them."""
     calls = [(message, part) for message in reply for part in calls_of([message])]
-    keys = [part.key for _, part in calls]
-    own_slots = slots([part.key for part in earlier] + keys)[len(earlier) :]
+    keys = [part.call_key for _, part in calls]
+    own_slots = slots([part.call_key for part in earlier] + keys)[len(earlier) :]
     return [
         OpenCall(id, part, message.format, slot, bool(message.header.flags & Flag.ERASED))
         for (message, part), id, slot in zip(calls, public_ids(keys), own_slots, strict=True)

@@ -184,14 +184,14 @@ class TurnFold:
             if part.kind == "tool_call":
                 self._step.open.add(part)
                 self._step.views.append(view)
-                self._step_by_key[part.key] = self._step
+                self._step_by_key[part.call_key] = self._step
             elif part.kind == "tool_result":
                 view.text, view.result_id = part.text, header.id
                 view.status = "error" if part.error else header.status
 
     def _answered(self, result: Part, slot: int) -> TranscriptPart | None:
         """The call that a result answers. A late result belongs to the last step that had its key."""
-        for step in (self._step, self._step_by_key.get(result.key)):
+        for step in (self._step, self._step_by_key.get(result.call_key)):
             if step and (index := step.open.answer(result, slot)) is not None:
                 return step.views[index]
         return None
@@ -281,7 +281,7 @@ def _view(header: MessageHeader, index: int, part: Part) -> TranscriptPart:
         url=part.url,
     )
     if part.kind in ("tool_call", "tool_result"):
-        view.kind, view.call_id = "tool", part.key
+        view.kind, view.call_id = "tool", part.call_key
     if part.kind == "tool_call":
         view.status, view.arguments, view.text = "running", part.text, ""
     elif part.kind == "compaction":

@@ -173,7 +173,7 @@ class _Names:
             )
         found: list[Header] = [*callers]
         for caller in callers:
-            calls = [p for p in parts_of(self.record(caller)) if p.kind == "tool_call" and p.key == key]
+            calls = [p for p in parts_of(self.record(caller)) if p.kind == "tool_call" and p.call_key == key]
             found += self._results(caller, calls[0] if calls else Part("tool_call", id=key), slot)
         return found or [header for header in self._messages if key in header.results]
 
@@ -187,7 +187,7 @@ class _Names:
                 continue
             waiting.add(header.seq)
             if getattr(header, "slot", 0) in (0, slot) or not slot:
-                is_run = isinstance(header, ToolHeader) and header.call_id == call.key
+                is_run = isinstance(header, ToolHeader) and header.call_id == call.call_key
                 if is_run or (is_message and self._answers(header, call)):
                     found.append(header)
         return found
@@ -195,12 +195,12 @@ class _Names:
     @staticmethod
     def _asks_again(header: Header, caller: MessageHeader, call: Part) -> bool:
         same_reply = caller.work and getattr(header, "work", 0) == caller.work
-        return call.key in getattr(header, "calls", ()) and not same_reply
+        return call.call_key in getattr(header, "calls", ()) and not same_reply
 
     def _answers(self, header: Header, call: Part) -> bool:
         """Where only one of a call and its result has an id, they are paired by the tool's name."""
         results: Sequence[str] = getattr(header, "results", ())
-        if call.key in results:
+        if call.call_key in results:
             return True
         if not results or not (call.id is None or call.name in results):
             return False
