@@ -1,6 +1,5 @@
 """The background thread that tends work in flight: it renews leases and saves streamed text."""
 
-import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -9,6 +8,7 @@ from contextlib import suppress
 
 from turnlog.errors import TurnlogError
 from turnlog.projections.records import Progress
+from turnlog.threads import OnDemandThread
 
 TICK = 0.08  # seconds; with a follower's poll, streamed text is seen elsewhere within a quarter of a second
 _IDLE_TICKS = 25
@@ -53,15 +53,12 @@ class Heartbeat:
         # Weak, so that the lease of a handle that was dropped unsettled runs out.
         self._kept: weakref.WeakValueDictionary[int, Tracked] = weakref.WeakValueDictionary()
         self._adopted: set[Tracked] = set()
-        self._lock = threading.Lock()  # never needed to leave a block, which a forked child may do
-        self._running = False
+        self._thread = OnDemandThread("turnlog-heartbeat")
+        self._idle_ticks = 0  # in a row with no work
 
     def keep(self, work: Tracked) -> None:
-        with self._lock:
-            self._kept[id(work)] = work
-            if not self._running:
-                threading.Thread(target=self._run, name="turnlog-heartbeat", daemon=True).start()
-                self._running = True
+        self._kept[id(work)] = work
+        self._thread.ensure_running(self._beat, self._is_needed)
 
     def adopt(self, work: Tracked) -> None:
         """Keep work that no handle holds."""
@@ -86,15 +83,12 @@ class Heartbeat:
                 if error.code == "STORAGE_FAILED":
                     give_up()
 
-    def _run(self) -> None:
-        idle = 0
-        while True:
-            time.sleep(self._interval)
-            idle = 0 if self._tick_all() else idle + 1
-            with self._lock:
-                if idle > _IDLE_TICKS and not self._kept:
-                    self._running = False
-                    return
+    def _is_needed(self) -> bool:
+        return bool(self._kept) or self._idle_ticks <= _IDLE_TICKS
+
+    def _beat(self) -> None:
+        time.sleep(self._interval)
+        self._idle_ticks = 0 if self._tick_all() else self._idle_ticks + 1
 
     def _tick_all(self) -> bool:
         kept = self.of()
