@@ -32,7 +32,8 @@ class Report(Struct, frozen=True):
 
 def start(batch: Batch, turn: int, trigger: Trigger, plan: Plan) -> Claim[CompactionHeader]:
     attempt = CompactionHeader(status="running", turn=turn, trigger=trigger, tokens_before=plan.usage.total)
-    return Claim(batch.add(attempt), attempt)
+    batch.add(attempt)
+    return Claim(attempt, attempt)
 
 
 def check_fresh(began: State, now: State) -> None:

@@ -45,7 +45,7 @@ def info(log: Log) -> ConversationInfo:
 
 
 def page(engine: Engine, owner: str | None, limit: int | None, after: str | None) -> list[ConversationInfo]:
-    """Blocks."""
+    """One page of the conversation list. This blocks."""
     before = None
     if after is not None:
         cursor = _CURSOR.fullmatch(after) or _CURSOR.fullmatch(info(engine.log(after, owner)).cursor)

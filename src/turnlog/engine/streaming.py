@@ -1,9 +1,7 @@
 """A reply as it streams: assembled in memory, and saved beside the log a few times a second."""
 
-from functools import partial
-
 from turnlog.commands import live_rows
-from turnlog.engine.commit_loop import Command, Then
+from turnlog.commands.batch import Batch
 from turnlog.engine.handle import Handle
 from turnlog.engine.heartbeat import Tracked
 from turnlog.engine.jobs import Job
@@ -20,7 +18,7 @@ class Stream(Tracked):
         self.stopped = False
         self._chat, self._call = chat, call
         self._saved = 0
-        self._saving: Job[bool] | None = None
+        self._saving: Job[tuple[bool, int]] | None = None
 
     @property
     def id(self) -> str:
@@ -28,10 +26,10 @@ class Stream(Tracked):
 
     def tick(self) -> None:
         if self._saved < len(self.deltas) and not self.stopped and (not self._saving or self._saving.done):
-            self._saving = self._chat.start(*self._next_save())
+            self._saving = self._chat.start(self._save, self._after_save)
 
     def save(self) -> None:
-        self._chat.write_unbatched(*self._next_save())
+        self._chat.write_unbatched(self._save, self._after_save)
 
     def release(self) -> None:
         self.stop()  # so that the next chunk hears that the store is closed
@@ -40,14 +38,12 @@ class Stream(Tracked):
     def stop(self) -> None:
         self.stopped = True
 
-    def _next_save(self) -> tuple[Command[bool], Then[bool]]:
+    def _save(self, batch: Batch) -> tuple[bool, int]:
+        """What to save is chosen as this runs, so a delayed save never shortens a newer row."""
         first, last = self._saved, len(self.deltas)
+        return live_rows.save_text(batch, self._call, first, self.deltas[first:last]), last
 
-        def saved(is_over: bool, state: State) -> None:
-            self._saved = max(self._saved, last)
-            if is_over:
-                self.stop()
-
-        return partial(
-            live_rows.save_text, call=self._call, first=first, deltas=self.deltas[first:last]
-        ), saved
+    def _after_save(self, outcome: tuple[bool, int], state: State) -> None:
+        is_over, self._saved = outcome
+        if is_over:
+            self.stop()

@@ -115,7 +115,7 @@ class Playback:
         return None
 
     def finish(self) -> tuple[Log, State]:
-        """End what the source has left open. Gives the scratch log, and its last state. Blocks."""
+        """End what the source has left open. Gives the scratch log, and its last state. This blocks."""
 
         def decide(batch: Batch) -> None:
             batch.origin, state = self._origin or batch.origin, batch.state

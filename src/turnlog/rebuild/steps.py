@@ -47,7 +47,7 @@ class RecordedRequest(Struct):
 
 
 def recorded_steps(log: Log) -> tuple[dict[int, RecordedRequest], Totals]:
-    """Every request by its position, abandoned branches included, and their totals. Blocks."""
+    """Every request by its position, abandoned branches included, and their totals. This blocks."""
     meter = Meter()
     found = _Finder(log)
     for record in log.records():
