@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -18,6 +19,7 @@ from turnlog.values import Json
 
 _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": "system"}
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
+_STAND_IN = "```\nThis block is not supported on your current device yet.\n```"  # for a tool, in `text`
 
 
 class _Message(Struct):
@@ -63,7 +65,8 @@ class _Conversation(Tree):
         except ValueError as error:
             raise Damage(0, f"it has the wrong shape ({error})") from None
         role, time = _ROLES.get(message.sender, message.sender), self.source.time(message.created_at)
-        blocks = [*_uploads(message), *(list(self._blocks(node_id, message)) or _text(message.text))]
+        blocks = list(self._blocks(node_id, message))
+        blocks = [*_uploads(message), *blocks, *_text(_text_beside(blocks, message.text))]
         bodies = [
             {"role": "user" if are_results else role, "content": list(group)}
             for are_results, group in groupby(blocks, lambda block: block["type"] == "tool_result")
@@ -117,12 +120,26 @@ def _text(text: str | None) -> list[Json]:
     return [{"type": "text", "text": text}] if text else []
 
 
+def _text_beside(blocks: list[Json], text: str | None) -> str | None:
+    """A message's `text` repeats its blocks as the app showed them, unless no block holds the words."""
+    if not text or any(block["type"] == "text" for block in blocks):
+        return None
+    rest = text.replace(_STAND_IN, "")
+    for block in blocks:
+        rest = rest.replace(block.get("thinking", ""), "", 1)
+    return text if not blocks else rest.strip()
+
+
 def _uploads(message: _Message) -> Iterator[Json]:
     for file in message.attachments or ():
         heading = f"[attachment: {file.get('file_name') or 'pasted text'}]"
         yield from _text(f"{heading}\n{file.get('extracted_content') or ''}\n\n")
-    for file in message.files or message.files_v2 or ():
-        yield from _text(f"[file: {file.get('file_name') or file.get('file_uuid')}]\n\n")
+    for name in (_names(message.files) | _names(message.files_v2)).elements():  # a file may be in both lists
+        yield from _text(f"[file: {name}]\n\n")
+
+
+def _names(files: list[Json] | None) -> Counter[str]:
+    return Counter(str(file.get("file_name") or file.get("file_uuid")) for file in files or ())
 
 
 def _call(id: str, name: object, given: object) -> Json:

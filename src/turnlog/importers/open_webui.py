@@ -31,6 +31,11 @@ def _nodes(chat: Any) -> dict[str, Any] | None:
     return nodes if isinstance(nodes, dict) else None
 
 
+def _words(node: Any) -> str:
+    """What tells a message that has no id."""
+    return repr((at(node, "role"), at(node, "content")))
+
+
 class _Conversation(Tree):
     layout = "open-webui"
 
@@ -43,11 +48,24 @@ class _Conversation(Tree):
         self.created, self.updated = value.get("created_at") or chat.get("timestamp"), value.get("updated_at")
         self.current = str(at(chat, "history", "currentId"))
         self.parents = {node_id: str(at(node, "parentId")) for node_id, node in nodes.items()}
-        self._nodes = nodes
+        self._nodes = nodes = dict(nodes)
+        self._add_listed(chat.get("messages"))
         self._system = at(chat, "params", "system") or chat.get("system")
         if self._system and isinstance(self._system, str):  # it comes before every first message
             firsts = [node_id for node_id, parent in self.parents.items() if parent not in nodes]
             self.parents |= dict.fromkeys(firsts, "#system") | {"#system": None}
+
+    def _add_listed(self, listed: object) -> None:
+        """`messages` lists the branch that was on screen, and may hold what `history` lacks."""
+        known_keys = {_words(node): key for key, node in self._nodes.items()}
+        last = None
+        for number, node in enumerate(listed if isinstance(listed, list) else (), 1):
+            key = usable_id(at(node, "id")) or known_keys.get(_words(node), f"#{number}")
+            if key not in self._nodes:
+                self._nodes[key], self.parents[key] = node, usable_id(at(node, "parentId")) or last
+                if self.current == last or self.current not in self._nodes:
+                    self.current = key
+            last = key
 
     def messages(self, node_id: str, before: ImportedMessage | None) -> list[ImportedMessage]:
         if node_id not in self._nodes:

@@ -1,15 +1,16 @@
 """Plain layouts: request bodies of any format, and lists of messages, as JSON or JSON Lines."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, groupby
 from typing import Any
 
-from turnlog import formats
+from turnlog import Message, formats
 from turnlog.errors import TurnlogError
 from turnlog.importers import app_fields
 from turnlog.importers.reading import Damage, Value, values
-from turnlog.importers.source import Found, Source, usable_id
-from turnlog.ingest.entries import Entry, ImportedDetails
+from turnlog.importers.source import Found, Source, at, usable_id
+from turnlog.ingest.entries import Entry, ImportedDetails, ImportedMessage
 
 _HISTORIES = ("messages", "input", "contents")
 _ITEM_FIELDS = ("call_id", "encrypted_content", "summary")  # of Responses items that have no role
@@ -100,12 +101,38 @@ def _entries(source: Source, value: Any, line: int) -> list[Entry]:
         raise Damage(line, error.message, error.code) from None
     if isinstance(request, dict):
         provider = formats.get(format)
-        read = {"id", "title", "request", provider.history_field}
+        read = {"id", "title", "request", "response", provider.history_field}
         if messages and len(messages) > _length(request[provider.history_field]):
             read.update(provider.system_fields)
         for name in {*value, *request} - read:
             source.skip(f"`{name}` fields")
+        entries += _answer(source, value.get("response"), line, format, messages)
     return entries
+
+
+def _answer(source: Source, response: Any, line: int, format: str, sent: list[Message]) -> list[Entry]:
+    """The model's answer to a logged request. A request of text alone may not tell the response's format."""
+    if not response:
+        return []
+    if isinstance(response, str):
+        response = {"role": "assistant", "content": response}
+    body = at(response, "body") or response  # a log of HTTP has the status beside it
+    for name in dict.fromkeys((format, *formats.NAMES)) if isinstance(body, dict) else ():
+        with suppress(TurnlogError):
+            reply = formats.get(name).reply(body)
+            said = [formats.parse(item, name) for item in reply.bodies]
+            if reply.error:
+                source.skip("failed responses")
+                return []
+            if said and all(message.role != "user" for message in said):
+                if [message.parts for message in said] == [message.parts for message in sent[-len(said) :]]:
+                    return []  # the history already ends with it
+                return [
+                    ImportedMessage(str(len(sent) + index), message, usage=None if index else reply.usage)
+                    for index, message in enumerate(said)
+                ]
+    source.unknown(line, "`response` fields", response)
+    return []
 
 
 def _without_app_fields(request: Any) -> tuple[Any, list[dict[str, Any]]]:
