@@ -82,6 +82,7 @@ class Machine:
         self.written = []  # every message and summary, on any branch
         self.names = defaultdict(dict)  # for each kind of id: the items that redacting one erases
         self.appended, self.enqueued = [], []  # texts that wait for the reply, and for the next call
+        self.delivered = []  # texts that left the queue before their turn ended
         self.words = 0
         self.counts = counts  # of the whole run, to show that it had the rarer steps
 
@@ -253,7 +254,9 @@ class Machine:
             reply_id, said = self.answer(turn, ending)
             if ending in ("raise", "interrupt"):
                 raise Boom if ending == "raise" else KeyboardInterrupt
-        self.saw(*said, *self.appended, *self.enqueued)
+        self.saw(*said, *self.enqueued, *self.appended)
+        self.delivered += [] if self.enqueued else self.appended
+        request = [*request, *(item for item in self.written[earlier:] if item.text in self.delivered)]
         self.appended, self.enqueued = [], []
         self.names["reply"][reply_id] = [item for item in self.written[earlier:] if item.text in said]
         self.names["turn"][turn.id] = [*reused, *self.written[earlier:]]
@@ -313,6 +316,7 @@ class Machine:
 
     def remember(self, call):
         self.saw(*self.enqueued)
+        self.delivered += self.enqueued
         self.enqueued = []
         if self.random.random() < 0.15:
             call.request["messages"].append(user(self.word()))

@@ -183,3 +183,40 @@ def test_a_dead_workers_side_call_is_settled_by_the_next_writer(target, chat):
 def test_a_side_call_cannot_pass_for_another_kind(chat, purpose):
     with refused("INVALID_OPTIONS", "purpose"):
         chat.call(purpose=purpose)
+
+
+def test_queued_messages_keep_their_order_of_arrival(chat):
+    with chat.turn("hi") as turn:
+        with turn.call(model="m") as call:
+            chat.append(user("one"))
+            chat.enqueue("two")
+            chat.append(user("three"))
+            call.complete("ok")
+        assert [message.text for message in turn.queued] == ["two", "three"]
+        assert ask(turn) == ["hi", "ok", "one", "two", "three"]
+
+
+@pytest.mark.parametrize("by", ["turn", "call and message"])
+def test_a_redaction_that_ends_work_delivers_nothing_that_it_erases(store, chat, by):
+    with refused("CANCELLED"), chat.turn("hi") as turn, turn.call(model="m") as call:
+        chat.append(user("SECRET"))
+        queued = chat.transcript().turns[0].parts[-1]
+        chat.redact(*[turn.id] if by == "turn" else [call.id, queued.id])
+        call.complete("late")
+    assert not any(b"SECRET" in event.wire for event in chat.events())
+    assert store.verify().ok
+
+
+def test_a_regeneration_keeps_what_the_user_queued_and_an_edit_does_not(store, chat):
+    with chat.turn("Paris") as turn:
+        chat.enqueue("No, Rome")
+        ask(turn, asks("c1"))
+        turn.pause()
+    chat.enqueue("By train")
+    for _ in range(2):
+        with chat.turn(replace=turn.id) as turn:
+            assert ask(turn) == ["Paris", "No, Rome", "By train"]
+        assert shown(chat.transcript()) == [["Paris", "No, Rome", "By train", "ok"]]
+    with chat.turn("Oslo", replace=turn.id) as turn:
+        assert ask(turn) == ["Oslo"]
+    assert store.verify().ok

@@ -2,10 +2,11 @@
 
 A waiting message is a `queued` event. It joins the context as a `message` event that names it: an appended
 one when the reply that never saw it has ended, an enqueued one when the next call opens, and any that are
-left when the turn ends. So a queue exists only inside an open turn.
+left when the turn ends. None overtakes another. A queue exists only inside an open turn.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 from turnlog.commands.batch import Batch
 from turnlog.log.events import CallHeader, QueuedHeader
@@ -31,7 +32,16 @@ def before_call(batch: Batch) -> None:
 
 
 def after_reply(batch: Batch) -> None:
-    """Deliver what was appended while the model replied."""
+    """Deliver what was appended while the model replied, up to the first message that waits for a call."""
     state = batch.state
     if state.queued and not is_replying(state):
-        deliver(batch, [m for m in state.queued if isinstance(m.header, QueuedHeader) and m.header.appended])
+        deliver(batch, takewhile(_was_appended, state.queued))
+
+
+def withdraw(batch: Batch, positions: Collection[int]) -> None:
+    """Keep the messages that this batch erases from being delivered by it."""
+    batch.state.queued = tuple(message for message in batch.state.queued if message.position not in positions)
+
+
+def _was_appended(message: Message) -> bool:
+    return isinstance(message.header, QueuedHeader) and message.header.appended

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from turnlog import values
+from turnlog.commands import queueing
 from turnlog.commands.batch import Batch
 from turnlog.commands.settling import cut_call, settle
 from turnlog.log.events import (
@@ -45,6 +46,7 @@ def redact_copies(batch: Batch, ids: Collection[str], traces: Traces) -> Redacti
     """Erase the events that have these ids, are copies of them or quote this text."""
     log = batch.log
     found = reach(log, log.records(), ids, traces)
+    queueing.withdraw(batch, found.positions)
     stopped = _cancel(batch, found.positions)
     for work in list(batch.state.work.values()):
         if found.erased and work.kind == "compaction":  # its live summary may quote what is being erased

@@ -1,9 +1,9 @@
 """Starting, pausing and resuming a turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from turnlog.commands import appending
+from turnlog.commands import appending, queueing
 from turnlog.commands.batch import Batch
 from turnlog.commands.rewinding import rewind
 from turnlog.commands.settling import close_open_turn, recover, status_of
@@ -47,10 +47,13 @@ def start(
         raise DuplicateTurn(key, first.id, status)
     header = TurnHeader(status="running", key=key, inputs=len(inputs), replaces=replaces)
     reused: list[Message] = []
+    waiting: list[Message] = []
     if replaces is None:
         close_open_turn(batch)
     else:
         request = _request_of(batch, replaces)
+        if not inputs and batch.state.turn and batch.state.turn.id == replaces:
+            waiting = [message for message in batch.state.queued if _is_users(message.header)]
         rewind(batch, replaces)
         header.reuses = () if inputs else request
         reused = stored_messages(batch.log, header.reuses)
@@ -62,6 +65,7 @@ def start(
         batch.add(header)
     for message in inputs:
         batch.add_message(message, turn=header.seq)
+    queueing.deliver(batch, waiting)
     return Claim(header, header)
 
 
@@ -73,10 +77,24 @@ def _has_expired(log: Log, turn: TurnHeader) -> bool:
 def _request_of(batch: Batch, turn_id: str) -> tuple[int, ...]:
     header = batch.log.find(turn_id, "turn", "message").header
     if isinstance(header, TurnHeader):
-        return request_of(header)
+        return tuple(dict.fromkeys((*request_of(header), *_delivered_in(batch.log, header))))
     if isinstance(header, MessageHeader) and not begins_turn(header):
         raise InvalidOptions(f"replace is {turn_id!r}, a message that begins no turn; give a turn's id")
     return (header.seq,)
+
+
+def _delivered_in(log: Log, turn: TurnHeader) -> Iterator[int]:
+    """The positions of the user's messages that joined a turn from its queue."""
+    for record in log.records(turn.seq):
+        header = record.header
+        if isinstance(header, TurnHeader):
+            return
+        if type(header) is MessageHeader and header.turn == turn.seq and header.ref and _is_users(header):
+            yield header.seq
+
+
+def _is_users(header: MessageHeader) -> bool:
+    return header.role == "user" and not header.results
 
 
 def pause(batch: Batch, turn: TurnHeader) -> None:
