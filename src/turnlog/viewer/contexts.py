@@ -52,7 +52,7 @@ class Contexts:
             dropped += filter(left_out.__contains__, appended) if left_out else ()
             groups.append(("dropped", self.pack(("left out", purpose), dropped)))
         return {
-            "sent": self.pack(("sent", purpose), sent),
+            "sent": self.pack(("sent", purpose, getattr(outline[position], "format", "")), sent),
             "fields": receipt.fields if receipt else (),
             "fates": [group for group in groups if group[1]],
             "compactions": self._compactions,
