@@ -1,7 +1,6 @@
 """Checks of the plain arguments that callers give."""
 
 import sys
-import time
 from collections.abc import Callable
 
 from turnlog.errors import InvalidOptions, shown
@@ -58,4 +57,4 @@ def clock(given: Callable[[], float]) -> Callable[[], float]:
             )
         return now
 
-    return given if given is time.time else read
+    return read

@@ -32,7 +32,7 @@ def test_the_clock_gives_events_their_times_and_ages(target):
         assert store.erase(older_than=timedelta(days=1)) == ["c"]
 
 
-@pytest.mark.parametrize("clock", [None, 7, datetime.now, lambda: float("nan"), lambda: 1e300])
+@pytest.mark.parametrize("clock", [0, 7, datetime.now, lambda: float("nan"), lambda: 1e300])
 def test_a_clock_that_gives_no_seconds_is_refused(clock):
     with pytest.raises(InvalidOptions, match="clock"), Store(":memory:", clock=clock) as store:
         store.conversation("c").append(Message.user("Hello"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -48,13 +47,13 @@ class AsyncStore:
         compaction: Compaction | Compactor | None = None,
         lease: float = 30.0,
         readonly: bool = False,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self._engine = Engine(
             target if isinstance(target, Backend) else _path(target),
             lease=checks.seconds("lease", lease, 0.01),
             readonly=bool(readonly),
-            clock=checks.clock(clock),
+            clock=None if clock is None else checks.clock(clock),
         )
         self._compaction = configure(compaction)
         self._runtime = self._make_runtime()

@@ -57,6 +57,11 @@ Then = Callable[[T, State], object]  # gets a command's value, and the state aft
 Clock = Callable[[], float]  # seconds since 1970, as from `time.time`
 
 
+def _system_time() -> float:
+    """`time.time` is looked up at each reading, so that a test which freezes time is obeyed."""
+    return time.time()
+
+
 class Decision(Struct, Generic[T]):
     """One run of a command that has something to commit."""
 
@@ -79,9 +84,10 @@ class Write(Generic[T]):
 
 class Engine:
     def __init__(
-        self, target: str | Backend, *, lease: float, readonly: bool, clock: Clock = time.time
+        self, target: str | Backend, *, lease: float, readonly: bool, clock: Clock | None = None
     ) -> None:
-        self.clock = clock  # for the times of events; leases go by the back end's clock, which all share
+        # It gives events their times. Leases go by the back end's clock, which all workers share.
+        self.clock = clock or _system_time
         self.lease = lease
         self.readonly = readonly
         self.cache = Cache()

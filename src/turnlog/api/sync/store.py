@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from types import EllipsisType
@@ -38,7 +37,7 @@ class Store:
         compaction: Compaction | Compactor | None = None,
         lease: float = 30.0,
         readonly: bool = False,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self._inner = BlockingStore(
             target, compaction=compaction, lease=lease, readonly=readonly, clock=clock
