@@ -8,6 +8,7 @@ from turnlog.commands import appending, calls, live_rows, settling, tool_runs, t
 from turnlog.log import lifecycle
 from turnlog.log.events import Delta
 from turnlog.projections import receipts
+from turnlog.projections.memo import Memo
 from turnlog.projections.records import outcome_of
 
 
@@ -64,14 +65,14 @@ def test_a_message_appended_during_a_reply_follows_it(memory):
 def test_a_tool_call_runs_once(memory):
     turn = start_turn(memory).work.seq
     memory.run(calls.complete, start_call(memory).work, parsed(asks("c1")))
-    run = memory.run(tool_runs.start, turn, "c1")
+    run = memory.run(tool_runs.start, Memo(), turn, "c1")
     with refused("UNKNOWN_TOOL_CALL"):
-        memory.run(tool_runs.start, turn, "c1")
+        memory.run(tool_runs.start, Memo(), turn, "c1")
     result = tool_runs.result_message(run.wanted, "Done", "complete")
     memory.run(tool_runs.finish, run.work, result, "complete", None)
     assert memory.state.messages[-1].header.results == ("c1",)
     with refused("UNKNOWN_TOOL_CALL"):
-        memory.run(tool_runs.start, turn, "c1")
+        memory.run(tool_runs.start, Memo(), turn, "c1")
 
 
 def test_cancelling_a_turn_ends_its_call_first_and_keeps_the_saved_text(memory):
