@@ -36,7 +36,7 @@ def _repair(backend: Backend, stored: Stored) -> Problem | None:
             derived = advanced(derived, [header], event.row.hash)
             if event.row.lookup != (lookup := lookup_of(header)):
                 lookups[header.seq] = lookup
-        # The old entry is the only evidence of a cut tail, so it must not be made to agree with the rest.
+        # Only the old head shows that the log's last events are lost, so in that case it is kept.
         broken = broken or (stored.cut() if head.hash != derived.hash else None)
         leave_alone = (broken and stored.listed) or not derived.id or (derived == head and not lookups)
         if leave_alone or backend.repair_head(derived, lookups):

@@ -17,7 +17,7 @@ from turnlog.log.rows import Head, Row
 from turnlog.log.spans import BLOCK
 from turnlog.storage.contract import Backend
 
-_BLOCK_BYTES = 4 * 1024 * 1024  # what a read aims at, so that large bodies come a few at a time
+_BLOCK_BYTES = 4 * 1024 * 1024  # the size that a read aims for, so that large bodies come a few at a time
 T = TypeVar("T")
 
 _UNREADABLE = ("STORE_DAMAGED", "STORAGE_FAILED")
@@ -57,12 +57,12 @@ class Stored(Struct):
         try:
             found = backend.next_log(self.head.key - 1)
         except TurnlogError as error:
-            _only_damage(backend, error)
+            _raise_unless_damage(backend, error)
             return self
         return _stored(backend, *found) if found and found[0].key == self.head.key else None
 
     def cut(self) -> tuple[int, str] | None:
-        """Where the list knows of events past the last row."""
+        """The fault, if the conversation list knows of events past the last row."""
         return _missing(self.last + 1, self.head.position) if self.head.position > self.last else None
 
 
@@ -83,14 +83,14 @@ def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Pro
         return
     after = 0
     try:
-        while (found := _twice(backend, partial(backend.next_log, after))) and found[0].key > after:
+        while (found := _read_with_retry(backend, partial(backend.next_log, after))) and found[0].key > after:
             after = found[0].key
             yield _stored(backend, *found)
         # A bad page can hide whole conversations from every query, and no hash would be the wiser.
-        faults = _twice(backend, backend.integrity_errors)
+        faults = _read_with_retry(backend, backend.integrity_errors)
         yield from (Problem("", 0, f"the database is damaged: {fault}") for fault in faults)
     except TurnlogError as error:
-        _only_damage(backend, error)
+        _raise_unless_damage(backend, error)
         try:  # a bad page of the events does not hide what the list still knows
             rest = sorted((head for head, _ in backend.heads() if head.key > after), key=lambda h: h.key)
         except TurnlogError:
@@ -120,7 +120,7 @@ def _stored(backend: Backend, head: Head, last: int) -> Stored:
 def inspect_rows(backend: RowReader, head: Head, last: int, after: Row | None = None) -> Iterator[Checked]:
     """Each position up to `last`, and what is wrong with it, if anything."""
     position = after.seq if after else 0
-    # After a mismatch either the header or its hash may be the sound one, so the next may follow from both.
+    # After a mismatch, the damage may be in the header or in its hash. The next row may follow either.
     previous = [after.hash if after else GENESIS]
     for row in _rows(backend, head, position + 1, last):
         if row.seq != position + 1:
@@ -147,10 +147,10 @@ def _rows(backend: RowReader, head: Head, first: int, last: int) -> Iterator[Row
     count, misses = 64, 0
     while first <= last:
         try:
-            rows = _twice(backend, partial(backend.rows, head, first, min(first + count - 1, last)))
+            rows = _read_with_retry(backend, partial(backend.rows, head, first, min(first + count - 1, last)))
         except TurnlogError as error:
-            _only_damage(backend, error)
-            misses += 1  # a bad stretch that is longer than any page is crossed in growing strides
+            _raise_unless_damage(backend, error)
+            misses += 1  # after many misses in a row, skip ahead in growing steps
             first, count = (first + 2 ** max(misses - BLOCK, 0), 1) if count == 1 else (first, count // 2)
             continue
         misses = 0
@@ -160,18 +160,18 @@ def _rows(backend: RowReader, head: Head, first: int, last: int) -> Iterator[Row
         first, count = first + count, grown
 
 
-def _twice(backend: RowReader, read: Callable[[], T]) -> T:
-    """Damage fails every time, so a failure that passes is not taken for it."""
+def _read_with_retry(backend: RowReader, read: Callable[[], T]) -> T:
+    """Try a read twice. Damage fails every time, so a passing failure is not mistaken for it."""
     try:
         return read()
     except TurnlogError as error:
-        _only_damage(backend, error)
+        _raise_unless_damage(backend, error)
         return read()
 
 
-def _only_damage(backend: RowReader, error: TurnlogError) -> None:
+def _raise_unless_damage(backend: RowReader, error: TurnlogError) -> None:
     """Raise an error that does not come from the bytes that were read, such as a lost connection."""
     if error.code not in _UNREADABLE:
         raise error
     if error.code == "STORAGE_FAILED":
-        backend.head("")
+        backend.head("")  # raises if the store as a whole cannot be reached

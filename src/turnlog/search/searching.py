@@ -22,7 +22,7 @@ from turnlog.storage.index import Entry, Gap, Match
 MAX_QUERY = 100_000  # characters
 _SNIPPET = 160
 _BATCH = 100_000  # terms that are indexed together; on SQLite, writers wait for that long
-_GAP_COST = 100  # in terms
+_GAP_COST = 100  # what a gap itself counts for in a batch, in terms
 
 
 class Hit(Struct, frozen=True):
@@ -62,7 +62,7 @@ def search(
         engine.log(conversation, owner)  # refuses another owner's
     if not query.terms:
         return []
-    # Gaps are listed before the index is read, so a rival indexer can hide nothing between the two.
+    # Gaps are listed first, so what another process indexes meanwhile is in a gap or in the index.
     gaps = backend.index.gaps(owner, conversation) if fresh else []
     found: list[_Found] = []
     if engine.readonly:
@@ -110,7 +110,7 @@ def _scan(backend: Backend, gaps: list[Gap], query: words.Query) -> Iterator[_Fo
 def _look_up(
     backend: Backend, query: words.Query, owner: str | None, conversation: str | None, limit: int
 ) -> Iterator[_Found]:
-    """The index names candidates, and the log has the last word on each."""
+    """The index gives candidates. Each is read from the log, to see whether it really matches."""
     seen: set[Match] = set()
     messages = set()
     asked = limit

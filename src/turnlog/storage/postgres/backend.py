@@ -80,8 +80,8 @@ class PostgresBackend(Backend):
         return [self._commit(commit) for commit in commits]
 
     def _commit(self, commit: Commit) -> int:
-        """A try whose reply was lost is sent again. The guard lets one try apply at most, and once it has
-        refused, no earlier one still can: so what is stored then tells whether one did.
+        """A commit whose reply was lost is sent again. The check of the revision lets one try apply at most.
+        If the last try is refused, no earlier one can still apply, so the stored rows tell whether one did.
         """
         head = commit.head
         lost: list[bool] = []
@@ -104,7 +104,10 @@ class PostgresBackend(Backend):
         return key
 
     def _key_if_stored(self, commit: Commit) -> int:
-        """A live row that a later commit has replaced leaves no trace, but it is harmless to repeat."""
+        """The conversation's key if this commit is stored, or else 0.
+
+        A commit of live rows alone may have been overwritten since. It gives 0, and is harmless to repeat.
+        """
         head = commit.head
         key = head.key or (self.head(head.id) or head).key
         if commit.rows:

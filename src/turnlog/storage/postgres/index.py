@@ -6,8 +6,8 @@ from turnlog.storage.index import Entry, Gap, Index, Match
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.wire import BIGINT, TEXT, array
 
-# A tsvector holds under 1 MB, so a longer entry is split into parts. These have a term that no text gives,
-# and match on a query's first term alone.
+# A tsvector holds under 1 MB, so a longer entry is split into parts. The parts get a marker term that no
+# message has, and match on a query's first term alone.
 _PART_BYTES = 500_000
 _SPLIT = "SPLIT"
 _SCOPE = "($1::text IS NULL OR c.owner = $1) AND ($2::text IS NULL OR c.id = $2)"

@@ -1,8 +1,8 @@
 """The tables and the functions that change them, as migrations. `storage/migrations.py` says how to add one.
 
 Every primary key begins with the conversation's id, and each function touches one conversation. It is one
-round trip, and the server keeps its plans even behind a pooler. Those plans outlast the days when a table
-was small enough to scan, which is why scans are switched off in them.
+round trip, and the server keeps its plans even behind a pooler. A plan that was made for a small table is
+still used when it has grown, so the functions switch table scans off.
 """
 
 _TABLES = """
@@ -76,7 +76,7 @@ ALTER TABLE turnlog_search ALTER terms SET STATISTICS 0;
 """
 
 _FUNCTION = "LANGUAGE plpgsql SET enable_seqscan = off"
-# Any other setting waits at least for the local disk, and is the operator's choice.
+# Only `off` is overridden: every other setting waits at least for the local disk.
 _DURABLY = """
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
@@ -178,7 +178,7 @@ CREATE FUNCTION turnlog_index(
 ) RETURNS void {_FUNCTION} AS $$
 DECLARE
     _indexed bigint;
-    _owner_term text;  -- no text gives it; with it, GIN skips other owners' entries unread
+    _owner_term text;  -- no message has this term; with it, GIN skips other owners' entries unread
 BEGIN
     PERFORM {_INDEX_LOCK}, set_config('synchronous_commit', 'off', true);
     SELECT indexed, 'OWNER' || coalesce(hashtext(owner), 0) INTO _indexed, _owner_term

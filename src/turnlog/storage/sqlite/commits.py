@@ -65,7 +65,7 @@ def _move_heads(connection: sqlite3.Connection, heads: list[Head]) -> list[int]:
     if len(known) > 1:
         if _move_together(connection, known) == len(known):
             return [head.key or _move_head(connection, head) for head in heads]
-        connection.execute("ROLLBACK")  # one has been overtaken, and the count does not say which
+        connection.execute("ROLLBACK")  # another writer moved a head first, and the count does not say which
         connection.execute("BEGIN IMMEDIATE")
     return [_move_head(connection, head) for head in heads]
 

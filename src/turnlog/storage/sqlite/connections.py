@@ -66,7 +66,7 @@ class Connections:
         """Run `work` while no other thread or process writes. Any later sync covers a commit without one."""
 
         def locked(connection: sqlite3.Connection) -> T:
-            # In this order, an interruption can cost a needless statement but never a sync.
+            # `_unsynced` is updated in the order in which an interruption cannot leave syncing off unnoticed.
             if not sync:
                 self._unsynced.add(connection)
                 connection.execute("PRAGMA synchronous=NORMAL")

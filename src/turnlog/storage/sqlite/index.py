@@ -79,7 +79,7 @@ class SQLiteIndex(Index):
 
 
 def _owner_terms(owner: str | None) -> list[str]:
-    """A term that no text gives, with which FTS5 skips other owners' entries unread."""
+    """A term for the owner, which no message has. With it, FTS5 skips other owners' entries unread."""
     return [] if owner is None else ["§" + owner.encode().hex()]
 
 

@@ -1,7 +1,7 @@
 """Telling what a SQLite file holds, and bringing its tables up to date."""
 
 import sqlite3
-from functools import partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from turnlog.errors import TurnlogError
@@ -41,7 +41,7 @@ def migrate(connection: sqlite3.Connection, store: str) -> None:
 
     migrations = Migrations("turnlog")
     for name, statements in MIGRATIONS.items():
-        migrations(name=name)(partial(_execute, statements))
+        migrations(name=name)(_running(statements))
     if not format_version(connection, store):
         connection.execute("PRAGMA page_size=8192")  # messages waste less of a larger page
         connection.execute("PRAGMA journal_mode=WAL")
@@ -53,6 +53,9 @@ def migrate(connection: sqlite3.Connection, store: str) -> None:
     connection.execute("COMMIT")
 
 
-def _execute(statements: tuple[str, ...], db: "Database") -> None:
-    for statement in statements:
-        db.execute(statement)
+def _running(statements: tuple[str, ...]) -> Callable[["Database"], None]:
+    def run(db: "Database") -> None:
+        for statement in statements:
+            db.execute(statement)
+
+    return run
