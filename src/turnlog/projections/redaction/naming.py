@@ -25,9 +25,13 @@ from turnlog.log.events import (
 )
 from turnlog.log.messages import Part
 from turnlog.log.spans import Source, SpanIndex
-from turnlog.projections.redaction.traces import Traces, details_of, parts_of, strings, value_of
+from turnlog.projections.redaction.counted import counted_message
+from turnlog.projections.redaction.traces import Traces, details_of, parts_of, value_of
 
 _PART = re.compile(r"(.+)\.(?:text|thinking)?(\d{1,9})")  # a message's or a call's id, and an index
+# AG-UI names a turn's texts by their count in it, and a tool's message and result after the tool's part.
+_COUNTED = re.compile(r"(.+)\.(user|system|assistant|reasoning)([1-9]\d{0,8})")
+_BESIDE_TOOL = re.compile(r"(.+)\.(\d{1,9})\.(message|result)")
 
 
 def named(source: Source, events: Iterable[Record], given: Iterable[str]) -> tuple[set[str], Traces]:
@@ -40,9 +44,8 @@ def named(source: Source, events: Iterable[Record], given: Iterable[str]) -> tup
     traces = Traces()
     for header in list(found.values()):
         if isinstance(header, UpdateHeader) and (record := names.record(header)).body:
-            traces.add_update(details_of(record), names.details_before(header))
+            traces.add_update(details_of(record), names.details_before(header), header.time)
         elif isinstance(header, CallHeader) and (outcome := names.outcome(header)):
-            traces.add_texts(strings(outcome.get("reply")))
             # An exception that leaves a call's block is stored again as it leaves the turn's.
             for end in names.ends(header.turn) if "error" in outcome else ():
                 if "error" in names.outcome(end):
@@ -83,6 +86,14 @@ class _Names:
         if isinstance(id, str):
             if (part := _PART.fullmatch(id)) and (header := self._event(part[1])):
                 return self._whole(header) + self._shown_with(header, int(part[2]))
+            if (tool := _BESIDE_TOOL.fullmatch(id)) and (header := self._event(tool[1])):
+                found = [header] if tool[3] == "message" else self._shown_with(header, int(tool[2]))
+                if found:
+                    return found
+            if (text := _COUNTED.fullmatch(id)) and (header := self._event(text[1])):
+                message = counted_message(self._source, self._headers, header, text[2], int(text[3]))
+                if message:
+                    return self.events_of(message)
             if found := self._tool_call(id, 0) or self._tool_call(*key_and_slot(id)):
                 return found
         raise TurnlogError(

@@ -1,6 +1,8 @@
 """All that a redaction erases in one log: some events, their copies, and what was made from any of those."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
+from itertools import accumulate
 from typing import assert_never
 
 from msgspec import Struct
@@ -32,11 +34,13 @@ from turnlog.log.events import (
 from turnlog.log.messages import Part
 from turnlog.log.spans import BLOCK, Source, SpanIndex, merged, singly
 from turnlog.projections import recalled
+from turnlog.projections.redaction.copies import Copies
 from turnlog.projections.redaction.traces import (
     Traces,
     details_of,
     is_distinctive,
     parts_of,
+    reply_of,
     strings,
     texts_of,
     value_of,
@@ -86,6 +90,10 @@ class _Search:
                 rows.append(header.seq)
             else:
                 rows = []
+        self._copies = Copies(traces)
+        # Times, unlike positions, mean the same in a fork. These never fall, whatever the clocks did.
+        self._times = [0, *accumulate((header.time for header in self._headers), max)]
+        self._replies = [self._times[h.seq] for h in self._headers if getattr(h, "role", "") == "assistant"]
 
     def _classify(self, record: Record) -> None:
         header = record.header
@@ -169,10 +177,14 @@ class _Search:
     def _learn(self, record: Record) -> None:
         """Note how a copy of this event would read."""
         header = record.header
+        if isinstance(header, CallHeader):
+            call = self._headers[(header.start or header.seq) - 1]
+            assert isinstance(call, CallHeader)
+            self._traces.add_answers(reply_of(record, call.format), self._since(header))
         if not (is_original(header) or is_stamped_summary(header)) or not (parts := parts_of(record)):
             return
         texts = list(texts_of(parts))
-        self._traces.add_texts(texts)
+        self._traces.add_texts(texts, self._since(header))
         self._erased_parts.setdefault(parts, header.seq)
         for text in texts:
             if not is_distinctive(text.strip()):
@@ -180,9 +192,18 @@ class _Search:
         if self._recalls:
             self._lines.append(words.Query("").excerpt(text := _searched(record), len(text)))
 
+    def _since(self, header: Header) -> int:
+        """The time from which an app may have had this event's text, and so may have copied it."""
+        time = self._times[header.seq]
+        work = self._headers[(getattr(header, "work", 0) or getattr(header, "start", 0) or header.seq) - 1]
+        if isinstance(work, CallHeader):  # a reply cannot be in its own request
+            return min(self._times[work.seq] + 1, time)
+        earlier = bisect_left(self._replies, time)  # the step began with the model's last reply
+        return self._replies[earlier - 1] if earlier else 1
+
     def _quotes(self, record: Record) -> bool:
         header, value = record.header, value_of(record)
-        if self._traces.are_in(value):
+        if self._copies.are_in(value, self._times[header.seq]):
             return True
         if not getattr(header, "edited", False) or (isinstance(value, dict) and "tools" in value):
             return False
@@ -204,9 +225,10 @@ class _Search:
         before, left = Details(), None
         for record in self._read(self._updates):
             details, position = details_of(record), record.header.seq
-            if position in self._gone and self._traces.removed_from(details) == details:
-                self._traces.add_update(details, before)  # it is known only by its id
-            before, rest = details, self._traces.removed_from(details)
+            time = self._times[position]
+            if position in self._gone and self._copies.removed_from(details, time) == details:
+                self._traces.add_update(details, before, time)  # it is known only by its id
+            before, rest = details, self._copies.removed_from(details, time)
             if rest != details:
                 self._gone.add(position)
             left = rest if position in self._gone else None

@@ -1,65 +1,99 @@
-"""Recognising erased text in a body that does not name its source."""
+"""What a copy of erased text would look like, in a body that does not name its source."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from unicodedata import east_asian_width
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
-from turnlog import values
+from turnlog import formats, values
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Details, MessageHeader, Record
 from turnlog.log.messages import Part
 from turnlog.projections.stored import as_message
 
 # Shorter text, such as "ok", turns up by chance. Text with a digit, such as a PIN, does so less often.
-_SHORTEST = 8
+SHORTEST = 8
 _SHORTEST_WITH_DIGIT = 4
+_SHORTEST_UNMISTAKABLE = 24
+_CODE = re.compile(r"\d{4}|\w@\w|[a-z]\d+[a-z]+\d", re.IGNORECASE)
+_COMMON_NUMBER = re.compile(r"\b(?:(?:19|20)\d\d|\d\d?00+)\b")  # a year, or a round number
+_SPACED_NUMBER = re.compile(r"\+?\d[\d -]{6,40}")
+_DECORATION = " \n\"'`*#.“”"  # what an app strips from a model's title
 _NOT_TEXT = ("model", "role", "type")  # the fields that hold a provider's own words
 _DAMAGE = (TurnlogError, msgspec.DecodeError, UnicodeDecodeError)  # a damaged body must still be erasable
 
 
 class Traces(Struct):
-    """The text that a redaction erases. It is held in memory only."""
+    """The text that a redaction erases. It is held in memory only.
 
-    texts: set[str] = set()  # looked for in requests, outcomes, titles and data
+    Each trace has the time from which a match is a copy. That is 0 where no match can be chance.
+    """
+
+    texts: dict[str, int] = {}  # looked for inside the strings of requests, outcomes, titles and data
+    wholes: dict[str, int] = {}  # texts of any length, which may be a whole title or a number
+    dumps: dict[str, int] = {}  # texts that are JSON, as they may be written out again, less white space
+    documents: list[tuple[object, int]] = []  # the same, decoded
     data_texts: set[str] = set()  # the app's own words, which are looked for only in its data
     titles: list[str] = []
     data: list[object] = []
 
     def copy(self) -> "Traces":
-        return Traces({*self.texts}, {*self.data_texts}, [*self.titles], [*self.data])
+        return Traces(*(field.copy() for field in msgspec.structs.astuple(self)))
 
-    def add_texts(self, texts: Iterable[str]) -> None:
-        self.texts.update(_spellings(texts))
+    def add_texts(self, texts: Iterable[str], time: int) -> None:
+        """Take in texts that first existed at `time`."""
+        for text in filter(None, map(str.strip, texts)):
+            since = 0 if is_unmistakable(text) else time
+            digits = re.sub(r"\D", "", text) if _SPACED_NUMBER.fullmatch(text) else text
+            _note(self.wholes, (text, digits), since)
+            _note(self.texts, _spellings([text]), since)
+            if is_distinctive(text) and (document := _document(text)):
+                self.documents.append((document, since))
+                _note(self.dumps, map(squeezed, _dumps(document)), since)
 
-    def add_update(self, details: Details, before: Details) -> None:
+    def add_answers(self, texts: Iterable[str], time: int) -> None:
+        """Take in a side call's reply, which an app trims or takes apart before it stores it."""
+        for text in texts:
+            self.add_texts((text, text.strip(_DECORATION), *strings(_document(text.strip()))), time)
+
+    def add_update(self, details: Details, before: Details, time: int) -> None:
         """Take in what an update set, and not what it carried over from the one before."""
         if (details.title, details.data) == (before.title, before.data):
             before = Details()
         if details.title not in (None, before.title):
             self.titles.append(str(details.title))
-            self.add_texts(self.titles[-1:])
+            self.add_texts(self.titles[-1:], time)
         if details.data not in (None, before.data):
             self.data.append(details.data)
             self.data_texts.update(_spellings(strings(details.data)))
 
-    def are_in(self, value: object) -> bool:
-        """Whether a JSON value quotes any of the texts whole."""
-        return _quotes("\0".join(strings(value)), self.texts)
 
-    def removed_from(self, details: Details) -> Details:
-        """What is left of a title and data."""
-        title = None if details.title in self.titles or self.are_in(details.title) else details.title
-        data = None if details.data in self.data else _pruned(details.data, self.texts | self.data_texts)
-        return replace(details, title=title, data=data)
+def _note(traces: dict[str, int], texts: Iterable[str], since: int) -> None:
+    for text in texts:
+        traces[text] = min(since, traces.get(text, since))
+
+
+def _length(text: str) -> int:
+    """The length of a short text. A Chinese, Japanese or Korean character says more, and counts twice."""
+    return len(text) + sum(east_asian_width(char) == "W" for char in text[:_SHORTEST_UNMISTAKABLE])
 
 
 def is_distinctive(text: str) -> bool:
-    return len(text) >= _SHORTEST or (len(text) >= _SHORTEST_WITH_DIGIT and any(map(str.isdigit, text)))
+    """Whether text that holds this, and was stored after it, is likely to be a copy."""
+    return _length(text) >= SHORTEST or (len(text) >= _SHORTEST_WITH_DIGIT and any(map(str.isdigit, text)))
+
+
+def is_unmistakable(text: str) -> bool:
+    """Whether this is too long, or too like a code or an address, to have been stored earlier by chance."""
+    return (
+        _length(text) >= _SHORTEST_UNMISTAKABLE
+        or sum(map(str.isdigit, text)) >= SHORTEST
+        or bool(_CODE.search(_COMMON_NUMBER.sub("", text)))
+    )
 
 
 def _spellings(texts: Iterable[str]) -> Iterator[str]:
@@ -70,26 +104,28 @@ def _spellings(texts: Iterable[str]) -> Iterator[str]:
             yield quoted[1:-1]
 
 
-def _quotes(text: str, quotes: Iterable[str]) -> bool:
-    """A short quote counts only where it stands alone: "2024" is not in "12024" or "2024-05-01"."""
-    return any(
-        len(quote) >= _SHORTEST or re.search(rf"(?<![\w-]){re.escape(quote)}(?![\w-])", text, re.ASCII)
-        for quote in quotes
-        if quote in text
-    )
+def _document(text: str) -> object:
+    """The object or list that a text spells in JSON, or `None`."""
+    with suppress(*_DAMAGE, UnicodeEncodeError, RecursionError):
+        return msgspec.json.decode(text) if text.startswith(("{", "[")) else None
+    return None
 
 
-def _pruned(value: object, quotes: set[str]) -> object:
-    """A JSON value less the keys and strings that hold a quote."""
+def _dumps(document: object) -> Iterator[str]:
+    with suppress(RecursionError):
+        yield repr(document)
+        for escape in (True, False):
+            yield json.dumps(document, ensure_ascii=escape)
+            yield json.dumps(document, ensure_ascii=escape, sort_keys=True)
 
-    def stays(item: object) -> bool:
-        return not (isinstance(item, str) and _quotes(item, quotes))
 
-    if isinstance(value, dict):
-        return {key: _pruned(item, quotes) for key, item in value.items() if stays(key) and stays(item)}
-    if isinstance(value, list):
-        return [_pruned(item, quotes) for item in value if stays(item)]
-    return value if stays(value) else None
+def squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def fields_of(value: dict[str, object]) -> Iterator[tuple[str, object]]:
+    """The fields of a request or an outcome that may hold someone's text."""
+    return ((key, item) for key, item in value.items() if not (key in _NOT_TEXT and isinstance(item, str)))
 
 
 def strings(value: object) -> Iterator[str]:
@@ -100,9 +136,16 @@ def strings(value: object) -> Iterator[str]:
         for item in value:
             yield from strings(item)
     elif isinstance(value, dict):
-        for key, item in value.items():
-            if not (key in _NOT_TEXT and isinstance(item, str)):
-                yield from strings(item)
+        for _, item in fields_of(value):
+            yield from strings(item)
+
+
+def reply_of(record: Record, format: str) -> Iterator[str]:
+    """The text of the reply that a side call's outcome holds, and the arguments of its tool calls."""
+    outcome = value_of(record)
+    for body in (outcome.get("reply") or ()) if isinstance(outcome, dict) else ():
+        with suppress(*_DAMAGE):
+            yield from (part.text for part in formats.get(format).parse(body, checked=False).parts)
 
 
 def value_of(record: Record) -> object:
