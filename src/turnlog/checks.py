@@ -46,7 +46,7 @@ def seconds(what: str, value: object, least: float = 0.0) -> float:
     return float(min(value, sys.float_info.max))
 
 
-def clock(given: Callable[[], float] | None) -> Callable[[], float]:
+def clock(given: Callable[[], float]) -> Callable[[], float]:
     """A caller's clock, as one whose every reading is checked, since a bad time would be stored for good."""
 
     def read() -> float:

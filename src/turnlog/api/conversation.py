@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from turnlog import checks, forks
+from turnlog import checks
 from turnlog.api.topics.auditing import Auditing
 from turnlog.api.topics.compacting import Compacting
 from turnlog.api.topics.editing import Editing
@@ -30,6 +30,8 @@ class AsyncConversation(Writing, Editing, Compacting, Reading, Auditing):
         >>> await copy.history() == await chat.history()
         True
         """
+        from turnlog import forks
+
         chat, new_id = self._chat, checks.name("the new id", new_id)
         await chat.runtime.run(forks.fork, chat, new_id, at)
         return AsyncConversation(Handle(chat.runtime, new_id, chat.owner, chat.format, chat.compaction))

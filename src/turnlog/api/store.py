@@ -12,14 +12,12 @@ from typing import Self
 import turnlog
 from turnlog import checks, formats
 from turnlog.api.conversation import AsyncConversation
-from turnlog.audit import verifying
 from turnlog.audit.salvage import Selection
 from turnlog.compaction.contract import Compaction, Compactor, configure
 from turnlog.engine import listing
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
-from turnlog.erasure import erasing
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.format_table import FormatName
 from turnlog.storage.contract import Backend
@@ -127,6 +125,8 @@ class AsyncStore:
         >>> await store.erase(owner="ada")
         ['c-1']
         """
+        from turnlog.erasure import erasing
+
         if conversation is ... and owner is ... and older_than is ...:
             raise InvalidOptions(
                 "erase needs `conversation`, `owner` or `older_than`; it never erases everything"
@@ -166,6 +166,8 @@ class AsyncStore:
         >>> (await store.verify("c-1")).ok
         True
         """
+        from turnlog.audit import verifying
+
         return await self._runtime.run(verifying.verify, self._engine, _selection(conversations, owner), head)
 
     def export(

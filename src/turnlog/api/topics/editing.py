@@ -14,7 +14,6 @@ from turnlog.commands import (
     rewinding,
     updating,
 )
-from turnlog.erasure import redacting
 from turnlog.errors import InvalidOptions, shown
 from turnlog.log.messages import Message
 
@@ -71,4 +70,6 @@ class Editing(Topic):
         >>> await chat.search("order")
         []
         """
+        from turnlog.erasure import redacting
+
         return await self._chat.runtime.run(redacting.redact, self._chat, (message_id, *more))
