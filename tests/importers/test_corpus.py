@@ -159,15 +159,28 @@ def test_the_estimate_of_the_next_call(corpus):
     assert after_compaction < 0.1
 
 
+def answer_in(response):
+    """How many messages a logged response holds."""
+    if response.get("object") == "response":
+        return len(response["output"])
+    return int(any(response.get(field) for field in ("choices", "content", "candidates")))
+
+
 @pytest.mark.parametrize("name", [*(f"wire/{format}" for format in FORMATS), "agent-runs"])
 def test_plain_files_come_back_equal(store, name):
     format = name.partition("/")[2] or "openai-chat"
     report = import_files(store, shared(f"corpus/{name}.jsonl"))
+    assert report.ok
     for found, line in zip(report.conversations, shared_lines(f"corpus/{name}.jsonl"), strict=True):
         sent, field = line.get("request", line), HISTORY[format]
         expected = {k: sent[k] for k in (field, "system", "instructions", "systemInstruction") if k in sent}
         if isinstance(sent[field], str):
             expected[field] = [{"role": "user", "content": sent[field]}]
-        context = store.conversation(found.id).context()
+        chat = store.conversation(found.id)
+        context = chat.context()
+        if answer := answer_in(line.get("response") or {}):
+            history = chat.history()
+            assert [message.role for message in history[-answer:]] == ["assistant"] * answer
+            context = chat.context(history[-answer].position - 1)
         assert [message.body for message in context.messages][-len(expected[field]) :] == expected[field]
         assert problems(expected, format) or context.render(format) == expected

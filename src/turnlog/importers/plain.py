@@ -13,6 +13,7 @@ from turnlog.importers.source import Found, Source, at, usable_id
 from turnlog.ingest.entries import Entry, ImportedDetails, ImportedMessage
 
 _HISTORIES = ("messages", "input", "contents")
+_ANSWERS = ("choices", "output", "content", "candidates")
 _ITEM_FIELDS = ("call_id", "encrypted_content", "summary")  # of Responses items that have no role
 _SHAPES = (
     'a conversation must be {"messages": [...]}, a request body with `input` or `contents`, '
@@ -117,6 +118,10 @@ def _answer(source: Source, response: Any, line: int, format: str, sent: list[Me
     if isinstance(response, str):
         response = {"role": "assistant", "content": response}
     body = at(response, "body") or response  # a log of HTTP has the status beside it
+    is_compaction = at(body, "object") == "response.compaction"  # the request's messages again, encrypted
+    if is_compaction or any(at(body, field) == [] for field in _ANSWERS):
+        source.skip("responses with no answer")
+        return []
     for name in dict.fromkeys((format, *formats.NAMES)) if isinstance(body, dict) else ():
         with suppress(TurnlogError):
             reply = formats.get(name).reply(body)
