@@ -6,7 +6,7 @@ import pytest
 
 from tests.scripted import assistant, exchange, sent, shown, summarising, user
 from tests.store.test_growth import events_read  # noqa: F401
-from tests.test_fixture import copy_of
+from tests.test_fixture import FOLDER, copy_of
 from turnlog import Message, Store
 from turnlog.importers import ImportedBranch, ImportedMessage
 
@@ -101,7 +101,7 @@ def test_every_branch_of_an_imported_tree_is_reached_whole(chat, seed):
 
 
 def test_the_versions_in_a_released_store_lead_to_where_they_were_left(tmp_path):
-    with Store(copy_of(1, tmp_path)) as store:
+    with Store(copy_of(FOLDER, 1, tmp_path)) as store:
         chats = [store.conversation(info.id) for info in store.conversations()]
         found = [(c, other) for c in chats for turn in c.transcript().turns for other in turn.alternatives]
         assert found
