@@ -78,6 +78,7 @@ if TYPE_CHECKING:
     from turnlog.log.messages import Messages as Messages
     from turnlog.log.messages import Part as Part
     from turnlog.log.messages import SdkObject as SdkObject
+    from turnlog.prices import Price as Price
     from turnlog.projections.context import Context as Context
     from turnlog.projections.diffs import Diff as Diff
     from turnlog.projections.explanations import Explained as Explained
@@ -172,6 +173,7 @@ _NAMES = {
     "log.events": ("Failure", "Stamp", "Usage"),
     "log.format_table": ("FormatName",),
     "log.messages": ("Message", "MessageLike", "Messages", "Part", "SdkObject"),
+    "prices": ("Price",),
     "projections.context": ("Context",),
     "projections.diffs": ("Diff",),
     "projections.explanations": ("Explained", "Explanation"),
