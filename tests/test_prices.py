@@ -9,7 +9,7 @@ from turnlog.prices import cost
 TIME = datetime(2026, 1, 5, 12, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("model", ["gpt-4o-2024-08-06", "claude-sonnet-4-5", "gemini-2.5-pro", "sonar"])
+@pytest.mark.parametrize("model", ["gpt-4o-2024-08-06", "claude-sonnet-4-5", "gemini-2.5-pro", "o3"])
 @pytest.mark.parametrize("prompt", [1_000, 200_000, 200_001, 900_000])
 def test_a_cost_is_what_the_price_list_itself_works_out(model, prompt):
     theirs = genai_prices.Usage(input_tokens=prompt, output_tokens=700, cache_read_tokens=300)
