@@ -191,7 +191,7 @@ class AsyncCall(NestedWork[CallHeader]):
 
     async def _reply(self, reply: Reply, given: list[Message] | None = None) -> None:
         await self._amend()
-        fields = {"usage": reply.usage, "stop_reason": reply.stop_reason}
+        fields = reply.header_fields()
         if failure := reply.error:
             await self._settle_cut("error", failure, overflow=failure.code == "CONTEXT_OVERFLOW", **fields)
             raise TurnlogError(failure.code, failure.message)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from turnlog.commands.batch import Batch
 from turnlog.commands.recording import Draft, Edit
 from turnlog.commands.settling import final, outcome_body
 from turnlog.formats.base import Format
+from turnlog.formats.blocks import label
 from turnlog.log.events import AmendHeader, CallHeader, Outcome
 from turnlog.log.lifecycle import Claim
 from turnlog.log.messages import Message
@@ -65,6 +66,7 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
         receipt=replace(receipt, framework=options.framework) if options.framework else receipt,
         purpose="side" if options.is_side_call else "reply",
         job=options.job,
+        model=label(draft.request.get("model") or options.fields.get("model")),
         system_tokens=options.overhead[0],
         tool_tokens=options.overhead[1],
         message_tokens=draft.state.tokens,

@@ -31,6 +31,7 @@ def final(started: WorkHeader, status: Status, **fields: Any) -> Any:
     """The final event of work."""
     if isinstance(started, CallHeader):
         fields.update(format=started.format, purpose=started.purpose, job=started.job)
+        fields["model"] = fields.get("model") or started.model
     elif isinstance(started, CompactionHeader):
         fields.update(trigger=started.trigger)
     return type(started)(id=started.id, start=started.seq, turn=started.turn, status=status, **fields)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from turnlog import tokens, values
-from turnlog.formats.blocks import invalid
+from turnlog.formats.blocks import figures, invalid, label
 from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Failure, MessageHeader, Role, Usage
 from turnlog.log.messages import Flag, Message, Part
@@ -23,6 +23,21 @@ class Reply(Struct, frozen=True):
     usage: Usage | None = None
     stop_reason: str | None = None
     error: Failure | None = None  # the provider answered with a failure: PROVIDER_ERROR or CONTEXT_OVERFLOW
+    model: str | None = None
+    response_id: str | None = None
+    raw_usage: Json | None = None
+    request_tokens: int | None = None  # see `CallHeader.request_tokens`
+
+    def header_fields(self) -> dict[str, Any]:
+        """What the call's final event keeps of it. No redaction erases these."""
+        return {
+            "usage": self.usage,
+            "stop_reason": label(self.stop_reason),
+            "model": label(self.model),
+            "response_id": label(self.response_id),
+            "raw_usage": figures(self.raw_usage),
+            "request_tokens": self.request_tokens,
+        }
 
 
 class Repair(Struct, frozen=True):

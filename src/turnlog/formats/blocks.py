@@ -195,4 +195,22 @@ def count(usage: object, *path: str) -> int:
     """A token count, which a provider may leave out or set to null."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
-    return usage if type(usage) is int else 0
+    return usage if type(usage) is int and 0 <= usage < 2**40 else 0
+
+
+def label(value: object) -> str | None:
+    """A short name, such as a model's. Anything else has no place in a header, which cannot be erased."""
+    return value if type(value) is str and 0 < len(value) <= 256 and value.isprintable() else None
+
+
+def figures(usage: object) -> Json | None:
+    """A provider's usage for a header: its numbers and labels, without any longer text."""
+    return _figures(usage, 8) or None if type(usage) is dict else None
+
+
+def _figures(value: object, depth: int) -> Any:
+    if type(value) is dict:
+        return {k: _figures(v, depth - 1) for k, v in value.items() if label(k)} if depth else None
+    if type(value) is list:
+        return [_figures(item, depth - 1) for item in value] if depth else None
+    return value if isinstance(value, int | float) and abs(value) < 2**63 else label(value)

@@ -116,10 +116,22 @@ class LangChain(FrameworkFormat):
     def read_reply(self, bodies: list[Json]) -> Reply:
         data = field(bodies[0], "data", dict, "a langchain message") if bodies else {}
         reported, metadata = data.get("usage_metadata"), data.get("response_metadata") or {}
-        cached = count(reported, "input_token_details", "cache_read")
-        usage = Usage(count(reported, "input_tokens"), count(reported, "output_tokens"), cached)
+        usage = Usage(
+            count(reported, "input_tokens"),
+            count(reported, "output_tokens"),
+            count(reported, "input_token_details", "cache_read"),
+            count(reported, "input_token_details", "cache_creation"),
+            count(reported, "output_token_details", "reasoning"),
+        )
         reason = optional(metadata, "finish_reason") or optional(metadata, "stop_reason")
-        return Reply(bodies, usage if reported else None, reason)
+        return Reply(
+            bodies,
+            usage if reported else None,
+            reason,
+            model=metadata.get("model_name") or metadata.get("model"),
+            response_id=metadata.get("id"),
+            raw_usage=metadata.get("token_usage") or metadata.get("usage") or reported,
+        )
 
 
 def _placed(data: Json) -> list[tuple[Place, Part]]:

@@ -97,8 +97,19 @@ class PydanticAI(FrameworkFormat):
 
     def read_reply(self, bodies: list[Json]) -> Reply:
         reply = bodies[0] if bodies else {}
-        counts = [count(reply, "usage", f"{name}_tokens") for name in ("input", "output", "cache_read")]
-        return Reply(bodies, Usage(*counts) if any(counts) else None, optional(reply, "finish_reason"))
+        raw = reply.get("usage")
+        counts = [count(raw, f"{name}_tokens") for name in ("input", "output", "cache_read", "cache_write")]
+        thought = max(
+            count(raw, "details", f"{name}_tokens") for name in ("reasoning", "thinking", "thoughts")
+        )
+        return Reply(
+            bodies,
+            Usage(*counts, reasoning_tokens=thought) if any(counts) else None,
+            optional(reply, "finish_reason"),
+            model=reply.get("model_name"),
+            response_id=reply.get("provider_response_id"),
+            raw_usage=raw if any(counts) else None,
+        )
 
 
 def _read(raw: Json) -> list[Part]:

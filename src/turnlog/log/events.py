@@ -5,7 +5,7 @@ tool wrote. The chain covers the header, and the header holds a salted digest of
 be erased while the chain still verifies. Events refer to each other by position.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -31,11 +31,13 @@ class Stamp(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Tokens as a provider reported them. `input_tokens` is the whole prompt, cached tokens included."""
+    """Tokens as a provider reported them. The later counts are parts of the first two."""
 
     input_tokens: int = 0
     output_tokens: int = 0
-    cached_tokens: int = 0
+    cached_tokens: int = 0  # input that was read from the cache
+    cache_write_tokens: int = 0  # input that was written to the cache
+    reasoning_tokens: int = 0  # output that was spent on thinking
 
     @property
     def total(self) -> int:
@@ -46,6 +48,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 
@@ -169,6 +173,12 @@ class CallHeader(WorkHeader, tag="call"):
     usage: Usage | None = None
     stop_reason: str | None = None
     overflow: bool = False
+    model: str | None = None  # the one asked for; on a final event, the one that served, if it was named
+    response_id: str | None = None
+    raw_usage: dict[str, Any] | None = None  # in the provider's own words
+    # Where the provider ran a loop of its own, `usage` adds up all passes. This is the size of the request
+    # alone, or 0 if the figures do not tell it.
+    request_tokens: int | None = None
 
 
 class AmendHeader(BaseHeader, tag="amend", kw_only=True):

@@ -52,6 +52,9 @@ class CallInfo(Struct):
     stop_reason: str | None = None
     error: Failure | None = None
     framework: str | None = None  # the receipt holds what it was handed, not the provider's request
+    model: str | None = None  # the one that served, or else the one that was asked for
+    response_id: str | None = None
+    raw_usage: Json | None = None  # in the provider's own words
 
 
 def calls_in(records: Iterable[Record]) -> list[CallInfo]:
@@ -68,6 +71,8 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
         if header.start:
             call = calls[header.start]
             call.status, call.usage, call.stop_reason = header.status, header.usage, header.stop_reason
+            call.model, call.response_id = header.model, header.response_id
+            call.raw_usage = values.copy(header.raw_usage)
             call.error = outcome_of(record).error
         elif receipt := header.receipt:
             calls[header.seq] = CallInfo(
@@ -81,6 +86,7 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
                 estimated_tokens=estimated_tokens(header),
                 turn_id=turns.get(header.turn),
                 framework=receipt.framework,
+                model=header.model,
             )
     return list(calls.values())
 

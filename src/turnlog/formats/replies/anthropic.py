@@ -25,15 +25,23 @@ def read_reply(response: Json) -> Reply:
     if "content" not in response:
         raise invalid("the response", response, "a message (give the events of a stream to `feed`)")
     body = {"role": response.get("role", "assistant"), "content": response["content"]}
-    return Reply([body], _usage(response.get("usage")), optional(response, "stop_reason"))
+    return _reply([body], response)
+
+
+def _reply(bodies: list[Json], message: Json, error: Failure | None = None) -> Reply:
+    usage = message.get("usage")
+    model, id = optional(message, "model"), optional(message, "id")
+    return Reply(bodies, _usage(usage), optional(message, "stop_reason"), error, model, id, usage)
 
 
 def _usage(usage: object) -> Usage | None:
     if not usage or type(usage) is not dict:
         return None
     cached = count(usage, "cache_read_input_tokens")
-    prompt = count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens") + cached
-    total = Usage(prompt, count(usage, "output_tokens"), cached)
+    written = count(usage, "cache_creation_input_tokens")
+    prompt = count(usage, "input_tokens") + written + cached
+    thought = count(usage, "output_tokens_details", "thinking_tokens")
+    total = Usage(prompt, count(usage, "output_tokens"), cached, written, thought)
     # The totals leave out the pass in which the API wrote its own compaction.
     for iteration in objects(usage.get("iterations") or [], "`iterations`"):
         if iteration.get("type") == "compaction":
@@ -46,7 +54,7 @@ class AnthropicAssembler(Assembler):
         self._blocks: dict[int, Json] = {}
         self._fragments: dict[tuple[int, str], list[str]] = {}
         self._usage: Json = {}
-        self._stop_reason: str | None = None
+        self._message: Json = {"usage": self._usage}  # all but its content
         self._stopped = False
         self._error: Failure | None = None
 
@@ -73,7 +81,7 @@ class AnthropicAssembler(Assembler):
         return ()
 
     def _update(self, ending: Json, counted: Json) -> None:
-        self._stop_reason = optional(ending, "stop_reason") or self._stop_reason
+        self._message |= {key: ending[key] for key in ("id", "model", "stop_reason") if ending.get(key)}
         self._usage |= {key: value for key, value in inner(counted, "usage").items() if value is not None}
 
     def _start(self, index: int, block: Json) -> Sequence[Delta]:
@@ -105,7 +113,7 @@ class AnthropicAssembler(Assembler):
 
     def reply(self) -> Reply | None:
         if self._error:
-            return Reply([], _usage(self._usage), error=self._error)
+            return _reply([], self._message, self._error)
         if not self._stopped:
             return None
         content = {index: dict(self._blocks[index]) for index in sorted(self._blocks)}
@@ -116,4 +124,4 @@ class AnthropicAssembler(Assembler):
             elif text.strip():  # input that the token limit cut off is kept as the text that it is
                 block["input"] = text if is_cut(text) else values.decode(text)
         body = {"role": "assistant", "content": list(content.values())}
-        return Reply([body], _usage(self._usage), self._stop_reason)
+        return _reply([body], self._message)

@@ -20,7 +20,19 @@ def read_reply(response: Json) -> Reply:
         raise invalid("the response", response, "an object with `candidates`, or a content")
     content = inner(candidate, "content")
     bodies = [{**content, "role": content.get("role") or "model"}] if content.get("parts") else []
-    return Reply(bodies, _usage(response), _stop_reason(candidate), error)
+    return _reply(bodies, response, _stop_reason(candidate), error)
+
+
+def _reply(bodies: list[Json], response: Json, stop_reason: str | None, error: Failure | None) -> Reply:
+    usage = inner(response, key_in(response, "usageMetadata"))
+    model, id = either(response, "modelVersion"), either(response, "responseId")
+    prompt, tools, output, thought, cached = [
+        count(usage, key_in(usage, f"{name}TokenCount"))
+        for name in ("prompt", "toolUsePrompt", "candidates", "thoughts", "cachedContent")
+    ]
+    total = Usage(prompt + tools, output + thought, cached, 0, thought)
+    counted = total if total.total else None
+    return Reply(bodies, counted, stop_reason, error, model, id, usage, prompt if tools else None)
 
 
 def _candidate(response: Json) -> Json:
@@ -38,22 +50,13 @@ def _failure(response: Json) -> Failure | None:
     return failure(response["error"]) if response.get("error") else None
 
 
-def _usage(response: Json) -> Usage | None:
-    usage = inner(response, key_in(response, "usageMetadata"))
-    prompt, output, thought, cached = [
-        count(usage, key_in(usage, f"{name}TokenCount"))
-        for name in ("prompt", "candidates", "thoughts", "cachedContent")
-    ]
-    return Usage(prompt, output + thought, cached) if prompt or output or thought else None
-
-
 class GeminiAssembler(Assembler):
     """Neighbouring text is joined. A part that holds anything more, such as a signature, stays as it came."""
 
     def __init__(self) -> None:
         self._parts: list[tuple[Json, list[str] | None]] = []
         self._partial_calls: dict[int, PartialCall] = {}  # by the index of its part
-        self._usage: Usage | None = None
+        self._response: Json = {}  # the latest of each field beside the candidates
         self._stop_reason: str | None = None
         self._error: Failure | None = None
         self._block_index = 0
@@ -61,7 +64,11 @@ class GeminiAssembler(Assembler):
 
     def feed(self, chunk: Json) -> Sequence[Delta]:
         self._error = _failure(chunk) or self._error
-        self._usage = _usage(chunk) or self._usage
+        for name in ("modelVersion", "responseId"):
+            self._response[name] = either(chunk, name) or self._response.get(name)
+        usage = inner(chunk, key_in(chunk, "usageMetadata"))
+        if any(count(usage, name) for name in usage):
+            self._response["usageMetadata"] = usage
         candidate = _candidate(chunk)
         parts = objects(inner(candidate, "content").get("parts") or [], "`parts`")
         # There is no end marker, and a stream may go on after a finish reason. It then needs another.
@@ -95,10 +102,11 @@ class GeminiAssembler(Assembler):
 
     def reply(self) -> Reply | None:
         if self._error:
-            return Reply([], self._usage, error=self._error)
+            return _reply([], self._response, None, self._error)
         if self._stop_reason is None:
             return None
         parts = [part if texts is None else {**part, "text": "".join(texts)} for part, texts in self._parts]
         for index, call in self._partial_calls.items():
             parts[index] = call.part()
-        return Reply([{"role": "model", "parts": parts}] if parts else [], self._usage, self._stop_reason)
+        bodies = [{"role": "model", "parts": parts}] if parts else []
+        return _reply(bodies, self._response, self._stop_reason, None)

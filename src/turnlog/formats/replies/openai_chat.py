@@ -30,10 +30,16 @@ def read_reply(response: Json) -> Reply:
     if not choices:
         raise invalid("`choices`", choices, "a list of at least one choice")
     message = field(choices[0], "message", dict, "a choice (give the chunks of a stream to `feed`)")
-    usage = _usage(response.get("usage"))
     if error := _failure(choices[0]):
-        return Reply([], usage, error=error)
-    return Reply([Unchecked(message)], usage, optional(choices[0], "finish_reason"))
+        return _reply([], response, None, error)
+    return _reply([Unchecked(message)], response, optional(choices[0], "finish_reason"))
+
+
+def _reply(
+    bodies: list[Json], response: Json, stop_reason: str | None, error: Failure | None = None
+) -> Reply:
+    usage = response.get("usage")
+    return Reply(bodies, _usage(usage), stop_reason, error, response.get("model"), response.get("id"), usage)
 
 
 def _failure(choice: Json) -> Failure | None:
@@ -46,8 +52,13 @@ def _failure(choice: Json) -> Failure | None:
 def _usage(usage: object) -> Usage | None:
     if not usage:
         return None
-    cached = count(usage, "prompt_tokens_details", "cached_tokens")
-    return Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), cached)
+    return Usage(
+        count(usage, "prompt_tokens"),
+        count(usage, "completion_tokens"),
+        count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
+        count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        count(usage, "completion_tokens_details", "reasoning_tokens"),
+    )
 
 
 class _Text(list[str]):
@@ -60,7 +71,7 @@ class ChatAssembler(Assembler):
         self._other_blocks: list[Json] = []  # of a content that comes as a list
         self._calls: list[Json] = []
         self._entry_by_index: dict[object, int] = {}
-        self._usage: Usage | None = None
+        self._response: Json = {}  # the latest of each field that a bill needs
         self._stop_reason: str | None = None
         self._error: Failure | None = None
 
@@ -70,7 +81,9 @@ class ChatAssembler(Assembler):
         if chunk.get("error"):
             self._error = failure(chunk["error"])
             return ()
-        self._usage = _usage(chunk.get("usage")) or self._usage
+        for key in ("id", "model", "usage"):
+            if value := chunk.get(key):
+                self._response[key] = value
         deltas: list[Delta] = []
         for choice in objects(chunk.get("choices") or [], "`choices`"):
             if choice.get("index"):
@@ -117,7 +130,7 @@ class ChatAssembler(Assembler):
 
     def reply(self) -> Reply | None:
         if self._error:
-            return Reply([], self._usage, error=self._error)
+            return _reply([], self._response, None, self._error)
         if self._stop_reason is None:
             return None
         message = _joined(self._message)
@@ -126,7 +139,7 @@ class ChatAssembler(Assembler):
             message["content"] = [*self._other_blocks, *text]
         if self._calls:
             message["tool_calls"] = [{"id": "", "type": "function"} | _joined(call) for call in self._calls]
-        return Reply([Unchecked(message)], self._usage, self._stop_reason)
+        return _reply([Unchecked(message)], self._response, self._stop_reason)
 
 
 def _begins_another(fragment: Json, call: Json) -> bool:

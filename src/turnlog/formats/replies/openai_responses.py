@@ -7,7 +7,7 @@ from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, objects, optional
 from turnlog.formats.failures import failure
 from turnlog.formats.shapes import Unchecked
-from turnlog.log.events import Delta, Usage
+from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
 
 _SHOWN: dict[object, Literal["text", "thinking", "tool"]] = {
@@ -25,18 +25,33 @@ def read_reply(response: Json) -> Reply:
     is_item = "role" in response or response.get("type") not in (None, "error")
     if is_item:
         return Reply([response])
-    usage = None
-    if reported := response.get("usage"):
-        cached = count(reported, "input_tokens_details", "cached_tokens")
-        usage = Usage(count(reported, "input_tokens"), count(reported, "output_tokens"), cached)
     status = optional(response, "status")
     if response.get("error") or status in ("failed", "cancelled"):
-        return Reply([], usage, status, failure(response.get("error") or f"the response is {status}"))
+        return _reply([], response, status, failure(response.get("error") or f"the response is {status}"))
     items = objects(response.get("output"), "the `output` of a response")
     if status in ("queued", "in_progress"):  # a background job, whose items are not final
-        return Reply([], usage, status)
+        return _reply([], response, status)
     reason = optional(inner(response, "incomplete_details"), "reason") or status
-    return Reply([Unchecked(item) for item in items], usage, reason)
+    return _reply([Unchecked(item) for item in items], response, reason)
+
+
+def _reply(
+    bodies: list[Json], response: Json, stop_reason: str | None, error: Failure | None = None
+) -> Reply:
+    usage = response.get("usage")
+    return Reply(bodies, _usage(usage), stop_reason, error, response.get("model"), response.get("id"), usage)
+
+
+def _usage(usage: object) -> Usage | None:
+    if not usage:
+        return None
+    return Usage(
+        count(usage, "input_tokens"),
+        count(usage, "output_tokens"),
+        count(usage, "input_tokens_details", "cached_tokens"),
+        count(usage, "input_tokens_details", "cache_write_tokens"),
+        count(usage, "output_tokens_details", "reasoning_tokens"),
+    )
 
 
 class ResponsesAssembler(Assembler):
