@@ -113,7 +113,7 @@ def test_a_gemini_stream_keeps_every_part_in_order():
             objects = provider.gemini().models.generate_content_stream(model="m", contents="Hello")
             assert stored(store, "gemini", objects) == from_dicts, path.name
         assert spelled(body["parts"]) == spelled(sent), path.name
-        assert (usage.input_tokens, stop_reason) == (chunks[-1]["usageMetadata"]["promptTokenCount"], "STOP")
+        assert (usage.total, stop_reason) == (chunks[-1]["usageMetadata"]["totalTokenCount"], "STOP")
 
 
 @pytest.mark.parametrize("format", FORMATS)
