@@ -34,8 +34,8 @@ def optional_function(what: str, value: object, argument: str) -> None:
         raise InvalidOptions(f"{what} is {shown(value)}, and must be a function of {argument}")
 
 
-def count(what: str, value: object, least: int = 1) -> int:
-    if type(value) is not int or not least <= value < 2**31:
+def count(what: str, value: object, least: int = 1, most: int = 2**31 - 1) -> int:
+    if type(value) is not int or not least <= value <= most:
         raise InvalidOptions(f"{what} is {shown(value)}, and must be a whole number of at least {least}")
     return value
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.scripted import asks, assistant, chunk, exchange, refused, result, shown, summarising, user
 from turnlog import AsyncStore, Compacted, Compaction, Message, Store
-from turnlog.engine import following, heartbeat
+from turnlog.engine import heartbeat, watcher
 
 
 @pytest.fixture(autouse=True)
@@ -234,7 +234,7 @@ def test_an_idle_follower_reads_only_the_head(chat, reads):
 
 
 def test_a_long_stream_is_not_read_again_at_each_poll(target, chat, reads, monkeypatch):
-    monkeypatch.setattr(following, "POLL", 0.002)
+    monkeypatch.setattr(watcher, "POLL", 0.002)
     with Store(target) as other, other.conversation("c").turn("Go") as turn, turn.call(model="m") as call:
         updates = chat.follow(timeout=5)
         for n in range(60):
@@ -260,7 +260,7 @@ def test_a_wake_up_ends_the_wait_and_a_lost_one_only_delays_it(backend, chat, mo
     updates = chat.follow()
     next(updates)
     for poll, wake in ((3600, watching[0]), (0.1, lambda: None)):
-        monkeypatch.setattr(following, "WATCHED_IDLE_POLL", poll)
+        monkeypatch.setattr(watcher, "ANNOUNCED_IDLE_POLL", poll)
         later(f"after {poll}", wake)
         assert until(updates, lambda update: update.text).text == f"after {poll}"
     updates.close()

@@ -7,7 +7,6 @@ import pytest
 
 from tests.scripted import exchange, refused, sent, user
 from turnlog import Store
-from turnlog.engine import cache
 from turnlog.errors import DuplicateTurn
 
 
@@ -72,8 +71,7 @@ def test_a_closed_store_says_so(store, chat):
 
 
 def test_the_cache_is_bounded(backend, monkeypatch):
-    store, read, cold = Store(backend), backend.read, set()
-    monkeypatch.setattr(cache, "MAX_BYTES", 100_000)
+    store, read, cold = Store(backend, cache_bytes=100_000), backend.read, set()
     for number in range(40):
         store.conversation(f"c{number}").append(user("x" * 10_000))
     monkeypatch.setattr(backend, "read", lambda head, spans: cold.add(head.id) or read(head, spans))

@@ -15,6 +15,7 @@ from turnlog.api.conversation import AsyncConversation
 from turnlog.audit.salvage import Selection
 from turnlog.compaction.contract import Compaction, Compactor, configure
 from turnlog.engine import listing
+from turnlog.engine.cache import DEFAULT_BYTES
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
@@ -31,6 +32,7 @@ class AsyncStore:
     `target` is a file path, a `postgresql://` URL, `":memory:"`, or an open `Backend`, which the store
     will close. `compaction` is the default of its conversations, and `lease` the seconds after which a
     silent worker's turn counts as interrupted. `clock` gives events their times, in seconds since 1970.
+    `cache_bytes` bounds the stored bytes of the contexts that are kept in memory.
 
     >>> import turnlog
     >>> async with turnlog.AsyncStore(":memory:") as store:
@@ -46,12 +48,14 @@ class AsyncStore:
         lease: float = 30.0,
         readonly: bool = False,
         clock: Callable[[], float] | None = None,
+        cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
         self._engine = Engine(
             target if isinstance(target, Backend) else _path(target),
             lease=checks.seconds("lease", lease, 0.01),
             readonly=bool(readonly),
             clock=None if clock is None else checks.clock(clock),
+            cache_bytes=checks.count("cache_bytes", cache_bytes, 0, most=2**63),
         )
         self._compaction = configure(compaction)
         self._runtime = self._make_runtime()

@@ -114,7 +114,7 @@ class AsyncTurn(Work[TurnHeader]):
         self._check_begun()
         if self._ended:
             return list(self._queued_at_end)
-        state = self._chat.latest_state()
+        state = self._chat.latest_work()
         return list(state.queued) if state and holds(state, self._claimed) else []
 
     async def pending(self) -> list[ToolCall]:

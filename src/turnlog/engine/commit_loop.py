@@ -23,6 +23,7 @@ storage failure strikes the commit itself, nobody knows whether it was made; `Wr
 caller what may be in the log, and `engine/work.py` settles that.
 
 A read fetches the head, checks the conversation's owner, and folds only the events that the cache lacks.
+A write of live rows alone, such as a stream's text, needs only the running work, and so loads no context.
 """
 
 import os
@@ -36,9 +37,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnlog.commands.batch import Batch
-from turnlog.engine.cache import Cache
+from turnlog.engine.cache import DEFAULT_BYTES, Cache
 from turnlog.engine.heartbeat import Heartbeat
 from turnlog.engine.jobs import Job, together
+from turnlog.engine.watcher import Watcher
 from turnlog.errors import TurnlogError
 from turnlog.log.rows import Commit, Head
 from turnlog.projections.reader import Log
@@ -73,9 +75,18 @@ class Decision(Struct, Generic[T]):
 class Write(Generic[T]):
     """A command on its way to a conversation."""
 
-    __slots__ = ("command", "conflicts", "decision", "id", "job", "owner", "then")
+    __slots__ = ("command", "conflicts", "decision", "id", "job", "needs_context", "owner", "then")
 
-    def __init__(self, id: str, owner: str | None, command: Command[T], then: Then[T] | None = None) -> None:
+    def __init__(
+        self,
+        id: str,
+        owner: str | None,
+        command: Command[T],
+        then: Then[T] | None = None,
+        *,
+        needs_context: bool = True,
+    ) -> None:
+        self.needs_context = needs_context
         self.id, self.owner, self.command, self.then = id, owner, command, then
         self.job: Job[T] = Job()
         self.conflicts = 0
@@ -84,13 +95,20 @@ class Write(Generic[T]):
 
 class Engine:
     def __init__(
-        self, target: str | Backend, *, lease: float, readonly: bool, clock: Clock | None = None
+        self,
+        target: str | Backend,
+        *,
+        lease: float,
+        readonly: bool,
+        clock: Clock | None = None,
+        cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
         # It gives events their times. Leases go by the back end's clock, which all workers share.
         self.clock = clock or _system_time
         self.lease = lease
         self.readonly = readonly
-        self.cache = Cache()
+        self.cache = Cache(cache_bytes)
+        self.watcher = Watcher(lambda: self.backend)
         self.heartbeat = Heartbeat(lease)
         self._target = target
         self._backend = target if isinstance(target, Backend) else None
@@ -152,6 +170,7 @@ class Engine:
             with self._opening:
                 self._closed = True
             self.cache.clear()
+            self.watcher.close()
             if self._backend:
                 self._backend.close()
 
@@ -177,6 +196,20 @@ class Engine:
         elif known.hash != head.hash:  # another thread has seen further, or the file is an older copy
             self.cache.forget(head.id)
             state = log.state(head.position)
+        self.cache.put(head, state)
+        return state
+
+    def open_work(self, log: Log) -> State:
+        """The current state, for a caller that needs only its running work. It may lack the context."""
+        head = log.head
+        known, state = self.cache.get(head.id, needs_context=False) or (None, None)
+        if known is None or state is None or known.key != head.key or state.has_context:
+            return self.state(log)
+        if known.hash != head.hash:
+            # A manifest may have redacted a queued message, so after one the state is read anew.
+            if known.checkpoint != head.checkpoint or known.position >= head.position:
+                return self.state(log)
+            state = log.advance(state, head.position).without_context()
         self.cache.put(head, state)
         return state
 
@@ -256,7 +289,7 @@ class Engine:
 
     def _decide(self, write: Write[T]) -> Decision[T] | None:
         """Run a command. If it refuses or changes nothing, that is its result and there is no commit."""
-        cached = None if write.conflicts else self.cache.get(write.id)
+        cached = None if write.conflicts else self.cache.get(write.id, needs_context=write.needs_context)
         while True:
             try:
                 log = (
@@ -268,7 +301,8 @@ class Engine:
                     head = replace(last.commit.head, revision=log.head.revision + 1)
                     return replace(last, commit=replace(last.commit, head=head))
                 write.decision = None
-                batch = self.batch(log, cached[1] if cached else self.state(log), write.owner)
+                read = self.state if write.needs_context else self.open_work
+                batch = self.batch(log, cached[1] if cached else read(log), write.owner)
                 value = write.command(batch)
                 if commit := batch.seal():
                     write.decision = Decision(batch, commit, value)

@@ -178,7 +178,7 @@ class Attempt(NestedWork[CompactionHeader], Tracked):
             shown = self.progress
             news = None if shown == self._saved else shown
             save = partial(live_rows.save_progress, attempt=self._started, progress=news)
-            self._saving = self._chat.start(save, partial(self._progress_saved, shown))
+            self._saving = self._chat.start(save, partial(self._progress_saved, shown), needs_context=False)
 
     def release(self) -> None:
         self._job.fail(TurnlogError("STORE_CLOSED", "the store was closed while the compactor ran"))

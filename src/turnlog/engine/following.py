@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from itertools import islice
 
 from turnlog import checks
 from turnlog.engine.handle import Handle
 from turnlog.engine.jobs import Job
 from turnlog.engine.reading import snapshot
+from turnlog.engine.watcher import Watch
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Manifest, Record, Span
 from turnlog.log.rows import PROGRESS
@@ -20,9 +21,7 @@ from turnlog.projections.views import Cursor
 
 __all__ = ["Update", "follow"]
 
-POLL = 0.05  # seconds; a writer saves its text every `heartbeat.TICK`
-_WATCHED_POLL = 0.1  # where the back end wakes its followers, polls only make up for lost wake-ups
-WATCHED_IDLE_POLL = 1.0
+_LONGEST_WAIT = 60.0  # seconds; a thread cannot be told to wait for an infinite time
 _AT_ONCE = 256  # updates held in memory, however far behind the reader is
 
 
@@ -36,7 +35,8 @@ async def _updates(chat: Handle, follower: "_Follower", patience: float) -> Asyn
     try:
         while True:
             began = time.monotonic()
-            woken = follower.woken = Job()  # before the read, so that a commit during it is not slept through
+            # It is made before the read, so that a commit during the read is not slept through.
+            woken = follower.watch.woken = Job()
             if updates := await chat.runtime.run(follower.poll):
                 for update in updates:
                     yield update
@@ -48,8 +48,7 @@ async def _updates(chat: Handle, follower: "_Follower", patience: float) -> Asyn
                 await chat.runtime.wait(woken, pause)
                 quiet += max(time.monotonic() - began, 0 if woken.done else pause)
     finally:
-        if follower.unwatch:
-            follower.unwatch()
+        chat.engine.watcher.remove(follower.watch)
 
 
 class _Follower:
@@ -58,8 +57,7 @@ class _Follower:
     _log: Log
 
     def __init__(self, chat: Handle, cursor: Cursor) -> None:
-        self.woken: Job[None] = Job()
-        self.unwatch: Callable[[], None] | None = None
+        self.watch = Watch(chat.id)
         self._chat, self._cursor = chat, cursor
         self._feed: Feed | None = None
         self._in_flight = InFlight()
@@ -68,9 +66,8 @@ class _Follower:
 
     @property
     def pause(self) -> float:
-        if not self.unwatch:
-            return POLL
-        return _WATCHED_POLL if self._expiry < math.inf else WATCHED_IDLE_POLL
+        """How long it may wait to be woken."""
+        return min(max(self._expiry - time.monotonic(), 0.001), _LONGEST_WAIT)
 
     def read(self, *spans: Span) -> list[Record]:
         return self._log.read(*spans)
@@ -87,14 +84,18 @@ class _Follower:
             return []
         leases = [left for left in self._in_flight.leases.values() if left > 0]
         self._expiry = time.monotonic() + min(leases, default=math.inf)
+        self._chat.engine.watcher.saw(self.watch, self._log.head, is_busy=bool(leases))
         self._backlog = self._catch_up(self._feed)
         return list(islice(self._backlog, _AT_ONCE))
 
     def _begin(self) -> Feed:
         chat = self._chat
-        self.unwatch = chat.engine.backend.watch(chat.id, lambda: self.woken.finish(None))
+        chat.engine.watcher.add(self.watch)
         self._log, self._in_flight = snapshot(chat)
-        running = chat.engine.state(self._log, self._cursor.position).work
+        at = self._log.check(self._cursor.position)
+        running = (
+            chat.engine.open_work(self._log) if at == self._log.head.position else self._log.state(at)
+        ).work
         return Feed(self, lambda at: self._log.manifest(at)[1], self._cursor, running)
 
     def _refresh(self, feed: Feed) -> bool:

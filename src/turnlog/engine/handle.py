@@ -28,25 +28,22 @@ class Handle:
         self.owner = owner
         self.format = format
         self.compaction = compaction
-        self._seen: State | None = None
 
-    def saw(self, state: State) -> None:
-        """Keep the state after a commit while it has a queue, since the cache may drop it at any time."""
-        self._seen = state if state.queued else None
-
-    def latest_state(self) -> State | None:
-        """The newest state that can be had without blocking an event loop."""
+    def latest_work(self) -> State | None:
+        """The newest view of the running work and the queue that needs no event loop to wait."""
         if self.runtime.may_block:
-            return self.state()
-        cached = self.engine.cache.get(self.id)
-        return cached[1] if cached else self._seen
+            return self.engine.open_work(self.log())
+        cached = self.engine.cache.get(self.id, needs_context=False)
+        return cached[1] if cached else None
 
     def write(self, command: Command[T], then: Then[T] | None = None) -> Awaitable[T]:
         return self.runtime.write(Write(self.id, self.owner, command, then))
 
-    def start(self, command: Command[T], then: Then[T] | None = None) -> Job[T]:
+    def start(
+        self, command: Command[T], then: Then[T] | None = None, *, needs_context: bool = True
+    ) -> Job[T]:
         """Begin a write and do not wait for it."""
-        write = Write(self.id, self.owner, command, then)
+        write = Write(self.id, self.owner, command, then, needs_context=needs_context)
         self.runtime.start(write)
         return write.job
 

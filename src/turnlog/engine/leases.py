@@ -33,7 +33,7 @@ class Lease(Tracked):
     def tick(self) -> None:
         due = time.monotonic() - self._renewed >= self._chat.engine.lease / 4 > 0
         if due and (self._renewing is None or self._renewing.done):
-            self._renewing = self._chat.start(self._renew, self._after_renewal)
+            self._renewing = self._chat.start(self._renew, self._after_renewal, needs_context=False)
 
     def release(self) -> None:
         self._chat.write_unbatched(self._renew)  # the lease of a store that is closing is 0

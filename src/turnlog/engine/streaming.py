@@ -26,7 +26,7 @@ class Stream(Tracked):
 
     def tick(self) -> None:
         if self._saved < len(self.deltas) and not self.stopped and (not self._saving or self._saving.done):
-            self._saving = self._chat.start(self._save, self._after_save)
+            self._saving = self._chat.start(self._save, self._after_save, needs_context=False)
 
     def save(self) -> None:
         self._chat.write_unbatched(self._save, self._after_save)

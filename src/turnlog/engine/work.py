@@ -92,7 +92,6 @@ class Work(Generic[W]):
         if is_outermost(claim.work):
             self._lease = Lease(self._chat, claim)
             self._chat.engine.heartbeat.keep(self._lease)
-        self._chat.saw(state)
 
     def _finished(self) -> None:
         """Called once this handle will write no more."""
@@ -133,7 +132,6 @@ class Work(Generic[W]):
             if then:
                 then(value)
             self._finished()
-            self._chat.saw(state)
 
         await self._chat.write(end_if_held, ended)
 

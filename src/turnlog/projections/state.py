@@ -77,6 +77,7 @@ class State(Struct, kw_only=True):
     shared_messages: list[Message] = field(default_factory=list)
     shared_request_parts: list[Record] = field(default_factory=list)  # `derived` and `fields` events
     request_part_count: int = 0
+    has_context: bool = True
 
     @property
     def messages(self) -> list[Message]:
@@ -109,6 +110,17 @@ class State(Struct, kw_only=True):
 
     def branch(self) -> "State":
         return replace(self, work=self.work.copy())
+
+    def without_context(self) -> "State":
+        """A small copy that still knows the running work and the queue."""
+        return State(
+            position=self.position,
+            work=self.work,
+            turn=self.turn,
+            last_pause_or_resume=self.last_pause_or_resume,
+            queued=self.queued,
+            has_context=False,
+        )
 
     def after_unrecorded_call(
         self, reported: ReportedUsage | None, *, overflow: bool, changed_prefix: bool

@@ -59,6 +59,14 @@ class Backend(RowReader):
     def purge_erased(self) -> None:
         """Overwrite what erasure has left behind, as far as the database allows."""
 
+    def revisions(self, ids: Sequence[str]) -> Mapping[str, tuple[int, int]]:
+        """The key and the revision of each of these conversations that exists."""
+        return {head.id: (head.key, head.revision) for head in map(self.head, ids) if head}
+
+    def may_have_changed(self) -> bool:
+        """False only if nobody has committed anything since the last call. One thread calls it."""
+        return True
+
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None] | None:
         """Have `wake` called soon after each commit to a conversation, until the returned function is called.
 

@@ -12,6 +12,7 @@ import turnlog
 from turnlog.api.blocking import BlockingStore, iterate
 from turnlog.api.sync.conversation import Conversation
 from turnlog.compaction.contract import Compaction, Compactor
+from turnlog.engine.cache import DEFAULT_BYTES
 from turnlog.engine.runtime import drive
 from turnlog.log.format_table import FormatName
 from turnlog.storage.contract import Backend
@@ -23,6 +24,7 @@ class Store:
     `target` is a file path, a `postgresql://` URL, `":memory:"`, or an open `Backend`, which the store
     will close. `compaction` is the default of its conversations, and `lease` the seconds after which a
     silent worker's turn counts as interrupted. `clock` gives events their times, in seconds since 1970.
+    `cache_bytes` bounds the stored bytes of the contexts that are kept in memory.
 
     >>> import turnlog
     >>> with turnlog.Store(":memory:") as store:
@@ -38,9 +40,15 @@ class Store:
         lease: float = 30.0,
         readonly: bool = False,
         clock: Callable[[], float] | None = None,
+        cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
         self._inner = BlockingStore(
-            target, compaction=compaction, lease=lease, readonly=readonly, clock=clock
+            target,
+            compaction=compaction,
+            lease=lease,
+            readonly=readonly,
+            clock=clock,
+            cache_bytes=cache_bytes,
         ).opened()
 
     def __enter__(self) -> Self:

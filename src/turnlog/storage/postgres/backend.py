@@ -165,6 +165,10 @@ class PostgresBackend(Backend):
     def purge_erased(self) -> None:
         """Nothing: old rows go with the server's vacuum, and to force one would stall every writer."""
 
+    def revisions(self, ids: Sequence[str]) -> Mapping[str, tuple[int, int]]:
+        sql = "SELECT id, key, revision FROM turnlog_conversations WHERE id = ANY ($1::text[])"
+        return {id: (key, revision) for id, key, revision in self._run(sql, array(TEXT, ids))}
+
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None] | None:
         return self._notifications.watch(id, wake) if self._connections.can_listen else None
 

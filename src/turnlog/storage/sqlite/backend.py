@@ -32,6 +32,7 @@ _READ_MANY = f"""SELECT {_BLOCK} FROM json_each(?2) AS span CROSS JOIN events
 
 class SQLiteBackend(Backend):
     shares_commits = True
+    _version: object = None
 
     def __init__(self, path: str, *, readonly: bool) -> None:
         self._connections = Connections(path, readonly=readonly)
@@ -172,6 +173,22 @@ class SQLiteBackend(Backend):
                 )
 
         self._connections.exclusively(rewrite)
+
+    def revisions(self, ids: Sequence[str]) -> Mapping[str, tuple[int, int]]:
+        [(found,)] = self._all(
+            """SELECT json_group_array(json_array(c.id, c.key, revision))
+               FROM json_each(?) AS asked CROSS JOIN conversations c ON c.id = asked.value""",
+            values.encode(ids).decode(),
+        )
+        return {id: (key, revision) for id, key, revision in values.decode(found)}
+
+    def may_have_changed(self) -> bool:
+        def version(connection: sqlite3.Connection) -> object:
+            # Each connection has a `data_version` of its own, which counts only the others' commits.
+            return connection, connection.execute("PRAGMA data_version").fetchall(), connection.total_changes
+
+        earlier, self._version = self._version, self._connections.use(version)
+        return earlier != self._version
 
     def close(self) -> None:
         self._connections.close()
