@@ -11,6 +11,7 @@ from turnlog import checks, formats, values
 from turnlog.commands import calls, recording
 from turnlog.commands.appending import parse_all
 from turnlog.commands.batch import Batch
+from turnlog.commands.outgoing import Outgoing, checked_request, fields_of
 from turnlog.commands.settling import cut_call, ownership_error
 from turnlog.commands.tools import ToolCall, tool_calls
 from turnlog.engine.streaming import Stream
@@ -36,7 +37,7 @@ class AsyncCall(NestedWork[CallHeader]):
         format: str,
         fields: Json,
         edit: recording.Edit | None,
-        request: Json | None,
+        request: Json | bytes | None,
         framework: str | None = None,
         job: str | None = None,
     ) -> None:
@@ -57,14 +58,15 @@ class AsyncCall(NestedWork[CallHeader]):
         self._options = calls.CallOptions(
             format=self._format,
             fields=fields,
-            edit=edit if request is None else lambda _: request,
-            overhead=recording.overhead(self._format, request if isinstance(request, dict) else fields),
+            edit=edit if request is None else request if isinstance(request, bytes) else lambda _: request,
+            overhead=recording.overhead(self._format, fields if request is None else fields_of(request)),
             is_side_call=compact is None,
             # A request that the caller built whole cannot hold what is delivered now.
             takes_queue=compact is not None and request is None,
             framework=framework,
             job=job,
         )
+        self._request: Json | None = None  # the caller's copy, once it has asked for one
         self._stream: Stream | None = None
         self._reply_messages: list[Message] | None = None
         self._stop_reason: str | None = None
@@ -73,12 +75,20 @@ class AsyncCall(NestedWork[CallHeader]):
     def request(self) -> Json:
         """The REST body to send."""
         self._check_begun()
+        if self._request is None:
+            self._request = values.copy(self._recorded.decoded)
         return self._request
 
     @request.setter
     def request(self, request: Json) -> None:
         self._check_open()
-        self._request = request
+        self._request = checked_request(request)
+
+    @property
+    def body(self) -> bytes:
+        """The request as the bytes to send, which `chat.replay(call.id, raw=True)` gives again."""
+        self._check_begun()
+        return (self._changed_request() or self._recorded).body
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -179,7 +189,7 @@ class AsyncCall(NestedWork[CallHeader]):
         log, engine = self._chat.log(), self._chat.engine
         draft = calls.prepare(log, engine.state(log), engine.cache.memo(log.head), self._options)
         if draft:
-            self._draft, self._recorded, self._request = draft, draft.request, values.copy(draft.request)
+            self._draft, self._recorded = draft, draft.outgoing
         return draft
 
     def _start(self, batch: Batch) -> calls.StartedCall:
@@ -225,13 +235,27 @@ class AsyncCall(NestedWork[CallHeader]):
         cut_call(batch, self._started, status, failure, self._stream.deltas if self._stream else [], **fields)
         return ()
 
+    def _changed_request(self) -> Outgoing | None:
+        if self._request is None or self._request == self._recorded.decoded:
+            return None
+        return self._draft.rendered.changed_to(self._request)
+
     async def _amend(self) -> None:
         """Record the request as it now stands, if the caller has changed it in place."""
-        if self._request == self._recorded:
-            return
+        if request := self._changed_request():
+            await self._record(request)
+
+    async def _record_body(self, body: bytes, format: str) -> None:
+        """Make these bytes the receipt. A framework built them from the request, in a provider's format."""
+        self._check_open()
+        rendered, target = self._draft.rendered, formats.get(format)
+        known = rendered if target is self._format else Outgoing(target, rendered.fields, rendered.items)
+        await self._record(known.changed_to(body))
+        self._request = None
+
+    async def _record(self, request: Outgoing) -> None:
         draft = self._draft
-        request = recording.frozen_request(self._request, draft.request, self._format)
-        draft.memo.last_sent = replace(draft.memo.last_sent, request=None)
+        draft.memo.last_sent = replace(draft.memo.last_sent, fields=None)
 
         def keep(_: None, state: State) -> None:
             self._recorded = request

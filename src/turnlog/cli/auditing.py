@@ -1,5 +1,6 @@
 """`turnlog calls`, `replay`, `explain` and `diff`."""
 
+import sys
 from collections import Counter
 
 import click
@@ -47,15 +48,20 @@ def _call_cells(call: CallInfo) -> tuple[object, ...]:
 @common.store_argument
 @common.id_argument
 @call_argument
+@click.option("--raw", is_flag=True, help="Write the very bytes that were sent, and nothing else.")
 @common.json_option
-def replay(target: str, id: str, call: str | None, as_json: bool) -> None:
+def replay(target: str, id: str, call: str | None, raw: bool, as_json: bool) -> None:
     """Print exactly what a call sent, as JSON.
 
     CALL is an id or a number from `turnlog calls`. The default is the last call.
     """
     with common.open_store(target) as store:
         chat = common.existing(store, id)
-        terminal.print_json(chat.replay(common.call_id(chat, call)))
+        if not raw:
+            terminal.print_json(chat.replay(common.call_id(chat, call)))
+            return
+        body = chat.replay(common.call_id(chat, call), raw=True)
+    terminal.write(terminal.escaped(body) if sys.stdout.isatty() else body)
 
 
 @click.command()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from turnlog.commands import open_tool_round, queueing, recording
 from turnlog.commands.appending import keyed
 from turnlog.commands.batch import Batch
+from turnlog.commands.outgoing import Outgoing
 from turnlog.commands.recording import Draft, Edit
 from turnlog.commands.settling import final, outcome_body
 from turnlog.formats.base import Format
@@ -28,7 +29,7 @@ class CallOptions(Struct, frozen=True, kw_only=True):
 
     format: Format
     fields: Json = {}
-    edit: Edit | None = None
+    edit: Edit | bytes | None = None  # bytes are the whole request
     overhead: tuple[int, int] = (0, 0)  # estimated tokens of the system prompt and of the tools
     is_side_call: bool = False  # its reply does not join the context
     takes_queue: bool = True  # queued messages join the context before it is rendered
@@ -58,7 +59,7 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
     has_grown = not options.is_side_call and batch.state.count != draft.state.count
     if has_grown or batch.state.manifest_position != draft.state.manifest_position:
         raise ContextChanged
-    receipt, sent = recording.record(batch, draft, draft.request)
+    receipt, sent = recording.record(batch, draft, draft.outgoing)
     call = CallHeader(
         status="running",
         turn=turn,
@@ -66,7 +67,7 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
         receipt=replace(receipt, framework=options.framework) if options.framework else receipt,
         purpose="side" if options.is_side_call else "reply",
         job=options.job,
-        model=label(draft.request.get("model") or options.fields.get("model")),
+        model=label(draft.outgoing.fields.get("model") or options.fields.get("model")),
         system_tokens=options.overhead[0],
         tool_tokens=options.overhead[1],
         message_tokens=draft.state.tokens,
@@ -76,7 +77,7 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
     return StartedCall(call, call, replace(sent, call=call.seq))
 
 
-def amend(batch: Batch, call: CallHeader, draft: Draft, request: Json) -> None:
+def amend(batch: Batch, call: CallHeader, draft: Draft, request: Outgoing) -> None:
     """Record a request that was changed in place. Even after a cancellation, it is what the model saw."""
     batch.log.find(call.id)  # refuses if the conversation was erased meanwhile
     batch.add(AmendHeader(call=call.seq, receipt=recording.record_late(batch, draft, request)))

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from turnlog import formats
 from turnlog.commands import recording
 from turnlog.commands.batch import Batch
+from turnlog.commands.outgoing import checked_request
 from turnlog.commands.settling import final, recover
 from turnlog.formats.base import origins
 from turnlog.log.events import CallHeader, Receipt
@@ -22,11 +23,9 @@ def record(
     """
     recover(batch)
     format, state = formats.get(format_name), batch.state
-    draft = recording.prepare(
-        batch.log, state, memo, format, {}, lambda _: recording.checked_request(request)
-    )
-    receipt, sent = _stale(draft) or recording.record(batch, draft, draft.request)
-    system_tokens, tool_tokens = recording.overhead(format, draft.request)
+    draft = recording.prepare(batch.log, state, memo, format, {}, lambda _: checked_request(request))
+    receipt, sent = _stale(draft) or recording.record(batch, draft, draft.outgoing)
+    system_tokens, tool_tokens = recording.overhead(format, draft.outgoing.fields)
     call = CallHeader(
         status="running",
         turn=state.turn.seq if state.turn else 0,
@@ -48,7 +47,7 @@ def _stale(draft: recording.Draft) -> tuple[Receipt, SentRequest] | None:
     """
     if not any(message.header.flags & Flag.ERASED for message in draft.state.messages):
         return None
-    sent = draft.request.get(draft.format.history_field)
+    sent = draft.outgoing.decoded.get(draft.format.history_field)
     sent = sent if isinstance(sent, list) else [sent]
     bodies = shared_bodies(draft.rendering.items)
     gone = [

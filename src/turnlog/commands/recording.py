@@ -1,5 +1,6 @@
 """Writing receipts: a request becomes references to stored bytes, and only what is new is stored."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,15 +8,15 @@ from msgspec import Struct
 
 from turnlog import formats, tokens, values
 from turnlog.commands.batch import Batch
+from turnlog.commands.outgoing import Outgoing, Spelled, is_callers, large_fields
 from turnlog.compaction.contract import Quote, SummaryRequest
-from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.errors import TurnlogError
 from turnlog.formats.base import Format, Rendering
 from turnlog.log.derivation import sources_of
 from turnlog.log.events import DerivedHeader, FieldsHeader, Header, MessageHeader, Receipt, Spans
 from turnlog.log.messages import Flag, Message, shared_bodies
 from turnlog.log.spans import spans_of
 from turnlog.projections import receipts
-from turnlog.projections.context import shared_request
 from turnlog.projections.memo import Memo, SentRequest
 from turnlog.projections.reader import Log
 from turnlog.projections.receipts import Listing
@@ -35,26 +36,24 @@ class Draft(Struct):
     state: State
     memo: Memo
     rendering: Rendering
-    rendered: Json  # on the messages' own bodies
-    request: Json  # private: `rendered` itself, unless the caller changed it
+    rendered: Outgoing
+    outgoing: Outgoing  # `rendered` itself, unless the caller changed it
     prefix_changed_at: int = 0
 
 
 def overhead(format: Format, fields: Json) -> tuple[int, int]:
     """Estimated tokens of the system prompt and of the tools."""
-    system, tools = (_text_of([fields.get(name) for name in names]) for names in _counted(format))
+    system, tools = (_text_of([fields.get(name) for name in names]) for names in large_fields(format))
     return tokens.estimate_text(system), tokens.estimate_text(tools)
-
-
-def _counted(format: Format) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    return tuple({"system", *format.system_fields}), ("tools",)
 
 
 def _text_of(given: list[Any]) -> str:
     return "".join([v if isinstance(v, str) else values.freeze(v)[0].decode() for v in given if v])
 
 
-def prepare(log: Log, state: State, memo: Memo, format: Format, fields: Json, edit: Edit | None) -> Draft:
+def prepare(
+    log: Log, state: State, memo: Memo, format: Format, fields: Json, edit: Edit | bytes | None
+) -> Draft:
     """Render the next request. If it changes what signed thinking was made under, that thinking goes."""
     draft = _render(state, memo, format, fields, edit, 0)
     items = draft.rendering.items if format.signs_prefix else []
@@ -65,14 +64,16 @@ def prepare(log: Log, state: State, memo: Memo, format: Format, fields: Json, ed
 
 
 def _render(
-    state: State, memo: Memo, format: Format, fields: Json, edit: Edit | None, prefix_changed_at: int
+    state: State, memo: Memo, format: Format, fields: Json, edit: Edit | bytes | None, prefix_changed_at: int
 ) -> Draft:
     rendering = memo.render(state, format.name, prefix_changed_at, sending=True)
-    request = rendered = shared_request(format, rendering, fields)
-    if edit:
-        given = values.copy(rendered)
+    request = rendered = Outgoing.rendered(format, rendering, fields)
+    if isinstance(edit, bytes):
+        request = rendered.changed_to(edit)
+    elif edit:
+        given = values.copy(rendered.decoded)
         edited = edit(given)
-        request = frozen_request(given if edited is None else edited, rendered, format)
+        request = rendered.changed_to(given if edited is None else edited)
     return Draft(format, state, memo, rendering, rendered, request, prefix_changed_at)
 
 
@@ -81,59 +82,34 @@ def _keeps_prefix(log: Log, signed: Message, draft: Draft) -> bool:
     call = max([source.header.work for source in (signed, *signed.sources)])
     if not call:
         return True  # it was appended, so what it answered is not known
-    last = draft.memo.last_sent
-    earlier = last.request if last.call == call else None
-    if earlier is None:
-        receipt = log.receipt(call)
-        try:
-            earlier = receipts.join(receipt, *receipts.resolve(log, receipt))
-        except TurnlogError as error:
-            if error.code != "REDACTED":
-                raise
-            return False
-    return draft.format.keeps_prefix(earlier, draft.request)
+    last, now = draft.memo.last_sent, draft.outgoing
+    if last.call == call and last.fields is not None and _begins_with(now.items or (), last.items):
+        return draft.format.keeps_prefix(last.fields, now.fields)
+    receipt = log.receipt(call)
+    try:
+        earlier = receipts.join(receipt, *receipts.resolve(log, receipt))
+    except TurnlogError as error:
+        if error.code != "REDACTED":
+            raise
+        return False
+    return draft.format.keeps_prefix(earlier, now.decoded)
 
 
-def checked_request(request: object) -> Json:
-    if not isinstance(request, dict):
-        raise InvalidOptions(f"the request is {shown(request)}, and must be a dict: the body that is sent")
-    return request
+def _begins_with(items: Sequence[Message], first: Sequence[Message]) -> bool:
+    if len(first) > len(items):
+        return False
+    return all(map(operator.is_, first, items)) or all(
+        a.wire == b.wire for a, b in zip(first, items, strict=False)
+    )
 
 
-def frozen_request(request: Json, known: Json, format: Format) -> Json:
-    """A private copy of a caller's request. History items that are as in `known` are shared with it."""
-    request, field = checked_request(request), format.history_field
-    history = request.get(field)
-    if not isinstance(history, list):
-        whole: Json = values.freeze(request, "the request")[1]
-        return whole
-    frozen: Json = values.freeze({**request, field: []}, "the request")[1]
-    before = known[field] if isinstance(known.get(field), list) else []
-    frozen[field] = [
-        before[index] if index < len(before) and item == before[index] else values.freeze(item)[1]
-        for index, item in enumerate(history)
-    ]
-    return frozen
-
-
-def record(batch: Batch, draft: Draft, request: Json) -> tuple[Receipt, SentRequest]:
+def record(batch: Batch, draft: Draft, request: Outgoing) -> tuple[Receipt, SentRequest]:
     """Store what the request holds that is new. Gives its receipt, and what to remember of it."""
     memo = draft.memo if draft.state.manifest_position == batch.state.manifest_position else Memo()
-    format, field = draft.format, draft.format.history_field
     # What a caller wrote into the request may quote any of the context, so it is erased with any of it.
     context = () if request is draft.rendered else sources_of(draft.state.messages)
-    listed = isinstance(request.get(field), list)
-    fields = {name: value for name, value in request.items() if not (listed and name == field)}
-    parts: list[Header] = []
-    for names in (*_counted(format), None):  # the large fields seldom change, so each is stored apart
-        group = {name: fields.pop(name) for name in sorted(names or fields) if name in fields}
-        if group:
-            own = sources_of(draft.rendering.system) if names and "tools" not in names else ()
-            edited = any(draft.rendered.get(name) != value for name, value in group.items())
-            header = FieldsHeader(sources=context if edited else own, edited=edited)
-            parts.append(_keep(batch, memo, header, values.encode(group)))
-    items = _items_behind(draft, request[field]) if listed else []
-    history = _history(batch, memo, format, items, request[field], context) if listed else []
+    parts = _fields(batch, memo, draft, request, context)
+    history = _history(batch, memo, request.items or (), context)
     listing = memo.last_sent.listing.next(history)
     spans, base, keep = listing.spans, 0, 0
     if len(spans) > _MOST_SPANS:
@@ -145,17 +121,33 @@ def record(batch: Batch, draft: Draft, request: Json) -> tuple[Receipt, SentRequ
     receipt = Receipt(
         digest=receipts.request_digest(parts, listing.digests),
         fields=tuple([header.seq for header in parts]),
-        history=field if listed else None,
+        history=None if request.items is None else request.format.history_field,
         spans=spans,
         base=base,
         keep=keep,
         rendered_from=draft.state.position,
-        partial=format.is_partial(request),
+        partial=request.format.is_partial(request.fields),
+        spelled=isinstance(request, Spelled),
     )
-    return receipt, SentRequest(listing, items, request)
+    return receipt, SentRequest(listing, request.items or (), request.fields)
 
 
-def record_late(batch: Batch, draft: Draft, request: Json) -> Receipt:
+def _fields(batch: Batch, memo: Memo, draft: Draft, request: Outgoing, context: Spans) -> list[Header]:
+    """The events that hold a request's fields, and then its layout if it has one."""
+    system, parts = large_fields(request.format)[0], []
+    for names, body in request.groups:
+        own = sources_of(draft.rendering.system) if names[0] in system else ()
+        edited = any(draft.rendered.fields.get(name) != request.fields[name] for name in names)
+        parts.append(
+            _keep(batch, memo, FieldsHeader(sources=context if edited else own, edited=edited), body)
+        )
+    if isinstance(request, Spelled):
+        header = FieldsHeader() if request.is_layout_bare else FieldsHeader(sources=context, edited=True)
+        parts.append(_keep(batch, memo, header, values.encode(request.layout)))
+    return parts
+
+
+def record_late(batch: Batch, draft: Draft, request: Outgoing) -> Receipt:
     """The receipt of a request that was changed in place. A redaction since its rendering must still hold."""
     since = (
         batch.log.records(draft.state.position)
@@ -174,39 +166,16 @@ def redacted(draft: Draft, gone: Sequence[Header]) -> tuple[Receipt, SentRequest
     return Receipt(digest, spans=listing.spans, rendered_from=draft.state.position), SentRequest(listing)
 
 
-def _items_behind(draft: Draft, bodies: list[Any]) -> Sequence[Message | None]:
-    """For each entry of a request's history, its rendered message; `None` if the caller wrote it."""
-    items = draft.rendering.items
-    rendered = draft.rendered[draft.format.history_field]
-    preamble = [formats.parse(body, draft.format.name) for body in rendered[: len(rendered) - len(items)]]
-    items = [*preamble, *items]
-    if bodies is rendered:
-        return items
-    by_bytes = {item.wire: item for item in items}
-    return [
-        items[index]
-        if index < len(rendered) and body is rendered[index]
-        else by_bytes.get(values.encode(body))
-        for index, body in enumerate(bodies)
-    ]
-
-
-def _history(
-    batch: Batch,
-    memo: Memo,
-    format: Format,
-    items: Sequence[Message | None],
-    bodies: list[Any],
-    context: Spans,
-) -> list[Header]:
+def _history(batch: Batch, memo: Memo, items: Sequence[Message], context: Spans) -> list[Header]:
     """The events that hold a request's history. What no event holds yet is added to the batch."""
     last, erased = memo.last_sent, Flag.ERASED
     last_items, last_headers, known = last.items, last.listing.headers, len(last.items)
 
-    def holder(index: int, item: Message | None) -> Header:
-        if item is None:
-            edited = DerivedHeader(format=format.name, sources=context, edited=True)
-            return _keep(batch, memo, edited, values.encode(bodies[index]))
+    def holder(index: int, item: Message) -> Header:
+        if is_callers(item):
+            return _keep(
+                batch, memo, DerivedHeader(format=item.format, sources=context, edited=True), item.wire
+            )
         if index < known and last_items[index] is item:
             return last_headers[index]
         if item.header.flags & erased:
@@ -218,9 +187,7 @@ def _history(
         )
 
     return [
-        header
-        if item is not None and (header := item.header).seq and not header.flags & erased
-        else holder(index, item)
+        header if (header := item.header).seq and not header.flags & erased else holder(index, item)
         for index, item in enumerate(items)
     ]
 

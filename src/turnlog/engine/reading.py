@@ -32,8 +32,8 @@ def transcript(chat: Handle, at: int | None, limit: int | None, before: int | st
     return read_transcript(log, position, log.manifest(position)[1], in_flight, limit, before)
 
 
-def replay(log: Log, call_id: str) -> Json:
+def replay(log: Log, call_id: str, raw: bool = False) -> Json | bytes:
     receipt = log.receipt(log.find(call_id, "call").header.seq)
     fields, history = receipts.resolve(log, receipt)
     log.check_bodies([*fields, *history])
-    return receipts.join(receipt, fields, history)
+    return (receipts.join_bytes if raw else receipts.join)(receipt, fields, history)

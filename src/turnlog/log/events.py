@@ -88,6 +88,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
     partial: bool = False  # the provider holds more of the history than the request shows
     framework: str | None = None  # it was handed this, and built the provider's request from it
     quoted: bool = False  # the one field is a list of literal text and [position, start, end] byte slices
+    spelled: bool = False  # the last field is a layout: the text between the values, as it was sent
 
 
 class BaseHeader(Struct, tag_field="kind", omit_defaults=True, kw_only=True, gc=False):

@@ -1,7 +1,7 @@
 """The context: what the model gets."""
 
 from turnlog import formats, values
-from turnlog.formats.base import Format, Rendering, Repair
+from turnlog.formats.base import Repair
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message, fresh_bodies, shared_bodies
 from turnlog.projections.memo import Memo
@@ -49,10 +49,3 @@ class Context:
 
     def __repr__(self) -> str:
         return f"Context(position={self.position}, messages={self._state.length}, tokens={self.usage.total})"
-
-
-def shared_request(format: Format, rendering: Rendering, fields: Json) -> Json:
-    """The whole request, on the messages' own bodies: copy it before it goes to a caller."""
-    request = dict(format.request(rendering, fields))
-    request[format.history_field] = [*request.get(format.history_field, ()), *shared_bodies(rendering.items)]
-    return request

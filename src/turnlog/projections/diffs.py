@@ -85,7 +85,7 @@ def _identity(record: Record) -> int | bytes:
 
 def _fields(records: list[Record], receipt: Receipt) -> dict[str, object]:
     fields: dict[str, object] = {_ERASED: [record.header.seq for record in records if record.erased]}
-    for record in records:
+    for record in receipts.named_fields(receipt, records):
         if record.body:
             fields.update({"prompt": record.body} if receipt.quoted else values.decode(record.body))
     return fields

@@ -25,8 +25,8 @@ class SentRequest(Struct, frozen=True):
     """A request as it was recorded. The next one mostly extends it."""
 
     listing: Listing = Listing()
-    items: Sequence[Message | None] = ()  # the rendered message behind each entry of the listing, if any
-    request: Json | None = None
+    items: Sequence[Message] = ()  # the message behind each entry of the listing
+    fields: Json | None = None  # the rest of the request, unless it was changed afterwards
     call: int = 0  # the call's position
 
 

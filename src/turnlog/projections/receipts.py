@@ -3,20 +3,20 @@
 import operator
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import cast
+from typing import TypeVar, cast
 
 import msgspec
 from msgspec import Struct
 
 from turnlog import values
 from turnlog.errors import TurnlogError
+from turnlog.log import bodies
 from turnlog.log.codec import body_digest
 from turnlog.log.events import (
     AmendHeader,
     CallHeader,
     Failure,
     Header,
-    MessageHeader,
     Receipt,
     Record,
     Spans,
@@ -27,9 +27,11 @@ from turnlog.log.format_table import FormatName
 from turnlog.log.receipts import apply_receipt, receipt_chain, unreadable_receipt
 from turnlog.log.spans import Picked, Source, singly, spans_of
 from turnlog.projections.records import moment, outcome_of
-from turnlog.projections.stored import as_message
+from turnlog.projections.stored import messages_in
 from turnlog.projections.usage import estimated_tokens
 from turnlog.values import Json
+
+T = TypeVar("T")
 
 # Text, and slices (position, start, end). A fourth number marks JSON that the prompt holds as text.
 Recipe = list[str | tuple[int, ...]]
@@ -140,21 +142,39 @@ def resolve(source: Source, receipt: Receipt) -> tuple[list[Record], list[Record
 
 def join(receipt: Receipt, fields: list[Record], history: list[Record]) -> Json:
     """The request that these events make up."""
+    return msgspec.json.decode(_compact(receipt, fields, _wires(fields, history)), type=Json)
+
+
+def join_bytes(receipt: Receipt, fields: list[Record], history: list[Record]) -> bytes:
+    """The same request, byte for byte as it was sent."""
+    wires = _wires(fields, history)
+    if not receipt.spelled:
+        return _compact(receipt, fields, wires)
+    named = {
+        name: raw for r in named_fields(receipt, fields) for name, raw in bodies.split_fields(r.body).items()
+    }
+    layout = msgspec.json.decode(fields[-1].body, type=bodies.Layout)
+    return bodies.laid_out(layout, named, [wire for _, wire in wires])
+
+
+def named_fields(receipt: Receipt, fields: Sequence[T]) -> Sequence[T]:
+    """A receipt's fields without its layout."""
+    return fields[:-1] if receipt.spelled else fields
+
+
+def _wires(fields: list[Record], history: list[Record]) -> list[tuple[int, bytes]]:
     for record in (*history, *fields):
         if record.erased:
             raise TurnlogError("REDACTED", f"the request held {record.header.id}, which has been erased")
-    wires = [as_message(r.header, r.body).wire for r in history if isinstance(r.header, MessageHeader)]
+    return [(message.position, message.wire) for message in messages_in(history)]
+
+
+def _compact(receipt: Receipt, fields: list[Record], wires: list[tuple[int, bytes]]) -> bytes:
     if receipt.quoted:
-        quoted = {record.header.seq: wire for record, wire in zip(history, wires, strict=True)}
-        recipe = msgspec.json.decode(fields[0].body, type=Recipe)
-        text = b"".join(p.encode() if isinstance(p, str) else _slice(quoted, *p) for p in recipe)
-        return msgspec.json.decode(text, type=Json)
-    request: Json = {}
-    for record in fields:
-        request.update(values.decode(record.body))
-    if receipt.history:
-        request[receipt.history] = values.decode(b"[%b]" % b",".join(wires))
-    return request
+        quoted, recipe = dict(wires), msgspec.json.decode(fields[0].body, type=Recipe)
+        return b"".join(p.encode() if isinstance(p, str) else _slice(quoted, *p) for p in recipe)
+    objects = [record.body for record in named_fields(receipt, fields)]
+    return bodies.compact_body(objects, receipt.history, [wire for _, wire in wires])
 
 
 def _slice(wires: dict[int, bytes], position: int, start: int, end: int, is_json: int = 0) -> bytes:

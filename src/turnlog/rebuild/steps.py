@@ -14,6 +14,7 @@ from turnlog.log.events import (
 )
 from turnlog.log.spans import pick, singly
 from turnlog.projections.reader import Log
+from turnlog.projections.receipts import named_fields
 from turnlog.projections.state import State, columns
 from turnlog.rebuild.totals import Meter, Size, Totals, shared_tokens
 
@@ -151,7 +152,7 @@ class _Finder:
         self._opened_by = call.format, receipt.fields, first
         names = {"system", "tools", *formats.get(call.format).system_fields}
         opening: dict[str, object] = {"format": call.format}
-        for record in pick(self._log, singly([*receipt.fields, *first])):
+        for record in pick(self._log, singly([*named_fields(receipt, receipt.fields), *first])):
             header = record.header
             if isinstance(header, DerivedHeader) and header.role == "system" and not header.sources:
                 opening["preamble"] = record.body

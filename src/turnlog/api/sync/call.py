@@ -30,6 +30,11 @@ class Call:
         self._inner.request = request
 
     @property
+    def body(self) -> bytes:
+        """The request as the bytes to send, which `chat.replay(call.id, raw=True)` gives again."""
+        return self._inner.body
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         """The tools that the reply asks for; none until the reply is whole."""
         return self._inner.tool_calls

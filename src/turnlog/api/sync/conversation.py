@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
 from types import EllipsisType
-from typing import Any
+from typing import Any, Literal, overload
 
 import turnlog
 from turnlog.api.blocking import iterate
@@ -126,7 +126,7 @@ class Conversation:
         *,
         purpose: str = "side",
         edit: Edit | None = None,
-        request: Json | None = None,
+        request: Json | bytes | None = None,
         framework: str | None = None,
         **fields: Any,
     ) -> Call:
@@ -324,13 +324,21 @@ class Conversation:
         """
         return drive(self._inner.calls())
 
-    def replay(self, call_id: str) -> Json:
-        """Exactly what a call sent, from stored bytes.
+    @overload
+    def replay(self, call_id: str, *, raw: Literal[False] = False) -> Json: ...
+
+    @overload
+    def replay(self, call_id: str, *, raw: Literal[True]) -> bytes: ...
+
+    def replay(self, call_id: str, *, raw: bool = False) -> Json | bytes:
+        """Exactly what a call sent, from stored bytes. With `raw`, it is those bytes.
 
         >>> chat.replay(call.id) == call.request
         True
+        >>> chat.replay(call.id, raw=True) == call.body
+        True
         """
-        return drive(self._inner.replay(call_id))
+        return drive(self._inner.replay(call_id, raw=raw))
 
     def explain(self, call_id: str) -> turnlog.Explanation:
         """For each message of the history, what a call got of it, and which event decided that.

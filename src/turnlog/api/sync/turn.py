@@ -39,15 +39,15 @@ class Turn:
         *,
         record: bool = True,
         edit: Edit | None = None,
-        request: Json | None = None,
+        request: Json | bytes | None = None,
         framework: str | None = None,
         **fields: Any,
     ) -> Call:
         """A model request: the context, with `fields` such as `model`, `system` and `tools`.
 
-        `edit` changes the request before it is recorded, and `request` replaces it whole. With
-        `record=False` it is a side call: it can be replayed, but is in neither projection. `framework` names
-        what builds the provider's request from this one, where that is not the caller.
+        `edit` changes the request before it is recorded, and `request` replaces it whole: bytes are kept
+        exactly. With `record=False` it is a side call: it can be replayed, but is in neither projection.
+        `framework` names what builds the provider's request from this one, where that is not the caller.
 
         >>> with chat.turn("And order 7?") as turn:
         ...     with turn.call(model="any", temperature=0) as call:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal, overload
 
 import turnlog
 from turnlog import checks
@@ -22,13 +23,21 @@ class Auditing(Topic):
         """
         return await self._read(lambda log: receipts.calls_in(log.records()))
 
-    async def replay(self, call_id: str) -> Json:
-        """Exactly what a call sent, from stored bytes.
+    @overload
+    async def replay(self, call_id: str, *, raw: Literal[False] = False) -> Json: ...
+
+    @overload
+    async def replay(self, call_id: str, *, raw: Literal[True]) -> bytes: ...
+
+    async def replay(self, call_id: str, *, raw: bool = False) -> Json | bytes:
+        """Exactly what a call sent, from stored bytes. With `raw`, it is those bytes.
 
         >>> await chat.replay(call.id) == call.request
         True
+        >>> await chat.replay(call.id, raw=True) == call.body
+        True
         """
-        return await self._read(lambda log: reading.replay(log, call_id))
+        return await self._read(lambda log: reading.replay(log, call_id, raw))
 
     async def explain(self, call_id: str) -> turnlog.Explanation:
         """For each message of the history, what a call got of it, and which event decided that.

@@ -110,7 +110,7 @@ class Writing(Topic):
         *,
         purpose: str = "side",
         edit: Edit | None = None,
-        request: Json | None = None,
+        request: Json | bytes | None = None,
         framework: str | None = None,
         **fields: Any,
     ) -> AsyncCall:
