@@ -1,7 +1,7 @@
 """Times turnlog beside its peers, interleaved in one run, and prints Markdown tables.
 
 pip install -e ".[bench]"
-python scripts/bench.py [sqlite] [busy] [growth] [postgres] [features]
+python scripts/bench.py [sqlite] [server] [busy] [growth] [postgres] [features]
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks.workload import Workload, busy_thread
 
 import turnlog
 
-PARTS = ("sqlite", "busy", "growth", "postgres", "features")
+PARTS = ("sqlite", "server", "busy", "growth", "postgres", "features")
 PEERS = ("openai-agents", "eventsourcing", "langgraph-checkpoint-postgres")
 
 
@@ -56,7 +56,7 @@ async def main() -> None:
             itertools.count(),
         )
         targets = {"SQLite": lambda: folder / f"{next(numbers)}.db"}
-        if {"postgres", "features"} & set(parts):
+        if {"postgres", "server", "features"} & set(parts):
             sys.path.append(str(Path(__file__).parents[1]))
             from tests.postgres import Server
 
@@ -66,6 +66,10 @@ async def main() -> None:
             print(f"## {part}\n")
             if part == "growth":
                 await growth.run(targets["SQLite"], work, options.rounds)
+            elif part == "server":
+                from benchmarks import busy_server
+
+                await busy_server.run(targets, work)
             elif part == "features":
                 from benchmarks import features
 

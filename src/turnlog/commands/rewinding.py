@@ -24,10 +24,14 @@ def rewind(batch: Batch, to: int | str) -> int:
 
 def go_back(batch: Batch, header: RewindHeader, siblings: Iterable[tuple[int, int]]) -> None:
     """Append a rewind, with the context that stood where it goes to."""
-    then = batch.log.state(header.to)
+    then = batch.state
+    # Where only messages have changed the context since, as in most edits, the log need not be read again.
+    if header.to < then.manifest_position or then.prefix_changed_at != then.manifest.prefix_changed_at:
+        then = batch.log.state(header.to)
+    stood = [message for message in then.messages if message.position <= header.to]
     excluded = batch.state.manifest.excluded
-    messages = surviving(batch.log, header.to, then.messages, excluded, applied=then.manifest.excluded)
-    untouched = [m.position for m in messages] == [m.position for m in then.messages]
+    messages = surviving(batch.log, header.to, stood, excluded, applied=then.manifest.excluded)
+    untouched = [m.position for m in messages] == [m.position for m in stood]
     # A redaction since then has changed what later thinking was signed against, though no position moved.
     untouched = untouched and not any(message.header.flags & Flag.ERASED for message in messages)
     batch.add_manifest(

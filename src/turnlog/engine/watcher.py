@@ -84,4 +84,8 @@ class Watcher:
 
 
 def _wake(watches: Iterable[Watch]) -> None:
-    together(lambda: [watch.wake() for watch in watches])
+    def wake_each() -> None:
+        for watch in watches:
+            watch.wake()
+
+    together(wake_each)
