@@ -7,6 +7,7 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 from turnlog.compaction.contract import Compacted, CompactionContext, CompactionState, Estimator, Summarize
+from turnlog.compaction.last_resort import STRATEGY, last_resort
 from turnlog.compaction.options import LayeredOptions
 from turnlog.compaction.shortening import collapsed, truncated
 from turnlog.compaction.standalone import Standalone
@@ -60,16 +61,19 @@ class LayeredCompactor:
         self._limit = ceil(self._budget)
 
     def should_compact(self, state: CompactionState, ctx: CompactionContext) -> bool:
-        """Whether the next request is over budget, and has conversation older than the window."""
+        """Whether the next request is over budget, and there is something that may be done about it."""
         if ctx.usage.total < self._limit and not ctx.forced:
             return False
-        return any(map(is_conversation, state.messages[: -self.options.preserve_recent]))
+        messages = state.messages
+        if any(map(is_conversation, messages[: -self.options.preserve_recent])):
+            return True
+        return last_resort(messages, messages, ctx, self.options.max_tokens) is not None
 
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         # After a provider has refused the context, its size is the most that the real budget can be.
         overflowed = ctx.forced and ctx.trigger != "manual"
         limit = min(self._limit, ctx.usage.total) if overflowed else self._limit
-        return _Attempt(self, state, ctx, limit, drop_target=ceil(limit * _DROP_TARGET)).run()
+        return _Attempt(self, state, ctx, limit, drop_target=ceil(limit * _DROP_TARGET)).run_to_last_resort()
 
     def run(
         self,
@@ -128,6 +132,13 @@ class _Attempt:
             fits=ctx.usage.total < limit,
             dropped=self.unsummarised,
         )
+
+    def run_to_last_resort(self) -> Compacted:
+        """Only a stored conversation's window may be shortened, since its log keeps the originals."""
+        result = self.run()
+        if shortened := last_resort(result.messages, self.given, self.ctx, self.options.max_tokens):
+            self._apply(STRATEGY, shortened)
+        return result
 
     def run(self) -> Compacted:
         result, forced = self.result, self.ctx.forced

@@ -1,43 +1,102 @@
-"""Providers' errors, and which of them mean that the context is too long."""
+"""Providers' errors, and which of them are refusals of a request for its size.
 
+Servers share no code for this and change their words often, so an error is read for what it says: that some
+part of the input went past a limit, and that the limit is neither a rate nor one on the reply.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from turnlog.log.events import Failure
 
-# Phrases from the errors of OpenAI, Anthropic, Gemini and compatible servers. Each is long enough not to
-# match a rate limit's error, which also mentions tokens.
-_OVERFLOW = (
-    "context_length_exceeded",
-    "maximum context length",
-    "exceeds the context window",
-    "input tokens exceed the configured limit",
-    "prompt is too long",
-    "input is too long",
-    "exceed context limit",
-    "request_too_large",
-    "exceeds the maximum number of tokens",
-    "exceeds the available context size",
-    "maximum prompt length",
+_STATUS_FIELDS = ("status_code", "code", "status")
+_NOT_ABOUT_SIZE = (401, 402, 403, 404, 408, 429, 529)
+_MOST_READ = 2_000  # characters of an error, which may go on to quote the whole request
+_MOST_CAUSES = 4
+_OWN_FAULTS = (ArithmeticError, LookupError, RecursionError, TypeError)  # no server's answer is one of these
+
+# Waiting or paying mends these. Groq even reports its rate limit with the status 413.
+_RATE = (
+    r"\brate ?limit|\bquota|throttl|\b[tr]p[mdh]\b|too many requests|please wait"
+    r"|(?:\bper|/) ?(?:sec(?:ond)?|min(?:ute)?|hour|day|week|month)\b|\b(?:hourly|daily|weekly|monthly)\b"
+    r"|(?:try again|retry) (?:in|after) \d|overloaded|concurren|\bcredits?\b|\bbalance\b|usage limit"
+    r"|deadline|timed out|限流|频率|余额|配额"
 )
+_WINDOW = r"(?:context (?:window|length|size|limit)|\bn ctx\b|max(?:imum)? (?:model|seq(?:uence)?) len)"
+_MEDIA = r"(?:images?|media|documents|pages|videos?|audios?|attachments)"
+_INPUT = (
+    rf"\b(?:{_WINDOW}|{_MEDIA}|context|prompts?|inputs?|messages?|conversation|history|tokens?|text|content"
+    r"|payload|body|entity|request (?:size|length|is|was|too|exceed\w*))\b"
+)
+_EXCESS = (
+    r"(?:too (?:long|large|big)|exceed|overflow|(?:longer|larger|greater|bigger|more) than"
+    r"|\d (?:tokens )?> ?\d|(?:over|above|beyond|past) (?:the |this |its )?(?:\w+ ){0,2}(?:limit|max)"
+    r"|(?:not|n't) fit|limit reached|less than \d+ tokens|must be <= ?\d|\b(?:is|was) full)"
+)
+# These need no other evidence.
+_PLAIN = (
+    r"max(?:imum)? (?:context|prompt|input) (?:length|window|size)|range of input length"
+    rf"|{_WINDOW}[^.]{{0,40}}(?:exceed|reached|full|only|too small)"
+    rf"|(?:exceed|than|out of)[^.]{{0,40}}{_WINDOW}"
+    rf"|too (?:many|much) (?:\w+ ){{0,2}}(?:tokens|bytes|messages|{_MEDIA})|(?:at most|up to) \d+ {_MEDIA}"
+    r"|(?:reduce|shorten) (?:the |your |length |size |of )*(?:prompt|input|messages|conversation)"
+    r"|(?:上下文|输入|prompt|token).{0,20}(?:超长|过长|超出|超过)|(?:超出|超过).{0,12}(?:上下文|长度)"
+)
+# A limit on something that compaction does not shrink.
+_SETTING = (
+    r"\bmax ?(?:output |completion |new )?tokens|(?:output|completion|budget) tokens?|temperature|top [pk]\b"
+    r"|\btools\b|\bschema|cache control|recursion|retries|\bturns\b"
+    r"|\b(?:id|name|description|metadata|stop)\b\W* (?:string |is )?(?:too|must|exceed)"
+)
+_COUNTS_INPUT = r"\b(?:inputs?|prompt)\b"
 
 
-def _says_overflow(text: str) -> bool:
-    text = text.lower()
-    return any(phrase in text for phrase in _OVERFLOW)
+def _says_overflow(text: str, status: int | None) -> bool:
+    # Codes and class names are read as words: ContextWindowExceededError, context_length_exceeded.
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", text[:_MOST_READ]).lower()
+    if status in _NOT_ABOUT_SIZE or re.search(_RATE, words):
+        return False
+    if status == 413 or re.search(_PLAIN, words):
+        return True
+    words = re.sub(r"[\'\"]message[\'\"]:|\bbody:", "", words)  # these are the error's own fields
+    if re.search(_SETTING, words) and not re.search(_COUNTS_INPUT, words):
+        return False
+    return bool(re.search(rf"{_INPUT}.{{0,80}}{_EXCESS}|{_EXCESS}.{{0,60}}{_INPUT}", words))
 
 
-def is_overflow(error: BaseException) -> bool:
-    """Whether a provider's SDK raised this because the request does not fit the model's window."""
-    code = getattr(error, "code", None)
+def _status(candidates: Iterable[object]) -> int | None:
+    return next((value for value in candidates if isinstance(value, int) and 400 <= value < 600), None)
+
+
+def is_overflow(error: BaseException, phrases: Sequence[str] = ()) -> bool:
+    """Whether this is a refusal of a request for its size, or was raised from one.
+
+    An error with the code CONTEXT_OVERFLOW is one, and so is an error that has one of `phrases`.
+    """
+    cause: BaseException | None = error
     with suppress(Exception):  # a broken `__str__` must not hide the error itself
-        return code == "CONTEXT_OVERFLOW" or _says_overflow(f"{code} {error}")
+        for _ in range(_MOST_CAUSES):
+            if cause is None:
+                break
+            code = getattr(cause, "code", None)
+            text = f"{type(cause).__name__}: {code or ''} {cause}"
+            if code == "CONTEXT_OVERFLOW" or any(phrase.lower() in text.lower() for phrase in phrases):
+                return True
+            holders = (cause, getattr(cause, "response", None))
+            status = _status(getattr(holder, name, None) for holder in holders for name in _STATUS_FIELDS)
+            if not isinstance(cause, _OWN_FAULTS) and _says_overflow(text, status):
+                return True
+            cause = cause.__cause__
     return False
 
 
 def failure(error: object) -> Failure:
     """The `error` field of a response or a chunk."""
+    status = None
     if isinstance(error, dict):
+        status = _status(error.get(key) for key in _STATUS_FIELDS)
         labels = [error.get(key) for key in ("status", "code", "type")]
         label = next((label for label in labels if isinstance(label, str) and label != "error"), None)
         error = ": ".join([str(text) for text in (label, error.get("message")) if text]) or error
-    return Failure("CONTEXT_OVERFLOW" if _says_overflow(str(error)) else "PROVIDER_ERROR", str(error))
+    return Failure("CONTEXT_OVERFLOW" if _says_overflow(str(error), status) else "PROVIDER_ERROR", str(error))
