@@ -11,7 +11,8 @@ import pytest
 import turnlog
 
 PUBLIC = """
-    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn Backend Busy Call CallInfo Cancelled
+    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn AutoCompactor Backend Busy Call CallInfo
+    Cancelled
     Compacted Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context
     ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry
     Erased Event EventRef Explained Explanation Failure FormatName FormatTooNew Glimpse Hit ImportedBranch

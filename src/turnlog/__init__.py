@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from turnlog.audit.salvage import Problem as Problem
     from turnlog.audit.verifying import Report as Report
     from turnlog.commands.tools import ToolCall as ToolCall
+    from turnlog.compaction.auto import AutoCompactor as AutoCompactor
     from turnlog.compaction.cancellation import Cancelled as Cancelled
     from turnlog.compaction.contract import Compacted as Compacted
     from turnlog.compaction.contract import Compaction as Compaction
@@ -127,6 +128,7 @@ _NAMES = {
         "Summary",
         "SummaryRequest",
     ),
+    "compaction.auto": ("AutoCompactor",),
     "compaction.layered": ("LayeredCompactor",),
     "compaction.prompt": ("PromptCompactor",),
     "engine.listing": ("ConversationInfo",),

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -96,6 +97,13 @@ def price_of(
         return None
     call = (rate("requests_kcount") or 0.0) / 1000
     return Price(input, rate("output_mtok") or 0.0, rate("cache_read_mtok"), rate("cache_write_mtok"), call)
+
+
+@lru_cache(256)
+def context_window(model: str | None) -> int | None:
+    """The most tokens that a model takes, its reply included, if the bundled data says."""
+    listed = _listed(model) if model else None
+    return listed.context_window if listed else None
 
 
 def _undated(model: str) -> str:

@@ -17,12 +17,12 @@ from turnlog.log.messages import Message
 
 _MAX_TERM = 64  # characters of a word that are indexed
 _MAX_QUERY_TERMS = 16
-_UNSPACED = (
+UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
     "\u1100-\u11ff\uac00-\ud7ff"  # Hangul, where particles are joined to their word
     "\u3005-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # kana and Han
 )
-_RUN = re.compile(f"([{_UNSPACED}]+)")
+_RUN = re.compile(f"([{UNSPACED}]+)")
 _IGNORED = re.compile("[\u0300-\u036f\ufe00-\ufe0f\U000e0100-\U000e01ef]")  # accents, variation selectors
 _LONG_RUN = re.compile(r"[^\x00-\x7f]{1024}")
 _ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
@@ -119,7 +119,7 @@ class Query:
         wanted = max(sorted(self._words | self._runs), key=len, default="")
         pattern = re.escape(wanted[:_MAX_TERM])
         if wanted in self._words and len(wanted) <= _MAX_TERM:
-            pattern = f"(?<![^ {_UNSPACED}]){pattern}(?![^ {_UNSPACED}])"
+            pattern = f"(?<![^ {UNSPACED}]){pattern}(?![^ {UNSPACED}])"
         if not (found := re.search(pattern, _fold(text))):
             return 0
         # Folding changes lengths, so the place is counted back: by block, and then within that block.

@@ -33,7 +33,7 @@ class AsyncCall(NestedWork[CallHeader]):
     def __init__(
         self,
         parent: Parent,
-        compact: Callable[[tuple[int, int]], Awaitable[None]] | None,  # `None` for a side call
+        compact: Callable[[tuple[int, int], Json], Awaitable[None]] | None,  # `None` for a side call
         format: str,
         fields: Json,
         edit: recording.Edit | None,
@@ -55,11 +55,12 @@ class AsyncCall(NestedWork[CallHeader]):
             )
         if request is not None and (fields or edit):
             raise InvalidOptions("`request=` is the whole body, so it takes no other fields and no `edit=`")
+        self._fields = fields if request is None else fields_of(request)
         self._options = calls.CallOptions(
             format=self._format,
             fields=fields,
             edit=edit if request is None else request if isinstance(request, bytes) else lambda _: request,
-            overhead=recording.overhead(self._format, fields if request is None else fields_of(request)),
+            overhead=recording.overhead(self._format, self._fields),
             is_side_call=compact is None,
             # A request that the caller built whole cannot hold what is delivered now.
             takes_queue=compact is not None and request is None,
@@ -113,7 +114,7 @@ class AsyncCall(NestedWork[CallHeader]):
         self._check_new()
         while True:
             if self._compact:
-                await self._compact(self._options.overhead)
+                await self._compact(self._options.overhead, self._fields)
             while draft := await self._chat.runtime.run(self._prepare):
                 with suppress(calls.ContextChanged):
                     draft.memo.last_sent = (await self._begin(self._start)).sent

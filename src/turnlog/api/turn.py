@@ -89,7 +89,7 @@ class AsyncTurn(Work[TurnHeader]):
         self._has_room = False
         if (await self._chat.runtime.run(self._chat.state)).queued:
             await self._chat.write(self._parent.deliver_queue)
-        await self._before_call(overhead(formats.get(format or self._chat.format), fields))
+        await self._before_call(overhead(formats.get(format or self._chat.format), fields), fields)
         self._has_room = True
 
     def tool(self, wanted: ToolCall | str) -> AsyncTool:
@@ -168,9 +168,9 @@ class AsyncTurn(Work[TurnHeader]):
             if failed.code != "CANCELLED":
                 raise
 
-    async def _before_call(self, overhead: tuple[int, int]) -> None:
+    async def _before_call(self, overhead: tuple[int, int], fields: Json) -> None:
         if not self._has_room:
-            await compacting.automatic(self._parent, overhead, after=False)
+            await compacting.automatic(self._parent, overhead, after=False, request=fields)
         self._has_room = False
 
     @property

@@ -12,10 +12,10 @@ from turnlog.compaction.contract import Compacted, SummaryRequest
 from turnlog.compaction.plan import Plan
 from turnlog.errors import TurnlogError
 from turnlog.log.derivation import original_of, sources_of
-from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Status, Trigger, Usage
+from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Spans, Status, Trigger, Usage
 from turnlog.log.lifecycle import Claim, inside, is_running
 from turnlog.log.messages import Message
-from turnlog.log.spans import pick
+from turnlog.log.spans import pick, spans_of
 from turnlog.projections.fallback import less_excluded
 from turnlog.projections.reader import Log
 from turnlog.projections.state import State
@@ -78,14 +78,24 @@ def apply(
     for call in inside(batch.state, attempt):
         settle(batch, call, "cancelled", None)
     changes: dict[str, Any] = {}
-    # Keep the list of dropped messages, unless this compactor read it or dropped more.
-    if plan.read_dropped is not None or result.dropped:
-        changes["dropped"] = sources_of(result.dropped)
+    unread = plan.dropped_spans if plan.read_dropped is None else ()
+    changes["dropped"] = _joined(batch.log, unread, sources_of(result.dropped))
+    if result.window:
+        changes["windows"] = tuple({**dict(began.manifest.windows), plan.model or "": result.window}.items())
     if [m.position for m in merged] == [m.position for m in plan.context]:
         changes["prefix_changed_at"] = batch.state.prefix_changed_at
     summary = report.summary if result.summary is None else result.summary
     body = outcome_body(Outcome(result.error, summary, result.options))
     batch.add_manifest(header, merged + batch.state.messages[began.length :], body, **changes)
+
+
+def _joined(log: Log, earlier: Spans, later: Spans) -> Spans:
+    """Both lists of spans, with the two at the seam as one if they are neighbours."""
+    if earlier and later:
+        seam = [log.record(position).header for position in (earlier[-1][1], later[0][0])]
+        if len(spans_of(seam)) == 1 and type(seam[0]) is type(seam[1]):
+            return (*earlier[:-1], (earlier[-1][0], later[0][1]), *later[1:])
+    return (*earlier, *later)
 
 
 def fail(
@@ -139,5 +149,5 @@ def unsummarised(log: Log, state: State) -> list[Message]:
     """What was dropped for want of a summary, oldest first, less any that a redaction brought back."""
     dropped = messages_in(pick(log, state.manifest.dropped))
     present = set(map(original_of, state.messages))
-    absent = [message for message in dropped if original_of(message) not in present]
+    absent = {m.position: m for m in dropped if original_of(m) not in present}.values()
     return less_excluded(log, sorted(absent, key=original_of), state.manifest.excluded)

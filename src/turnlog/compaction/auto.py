@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from turnlog.compaction import budgets
 from turnlog.compaction.contract import Compacted, CompactionContext, CompactionState, Estimator, Summarize
+from turnlog.compaction.last_resort import STRATEGY, last_resort
 from turnlog.compaction.name_index import NameIndex
 from turnlog.compaction.options import AutoOptions
 from turnlog.compaction.quoting import entries, fenced
@@ -52,8 +53,9 @@ class AutoCompactor:
         self.estimator = estimator
 
     def should_compact(self, state: CompactionState, ctx: CompactionContext) -> bool:
-        """Whether the next request is near its budget."""
-        return ctx.forced or ctx.usage.total >= self._budget(ctx) * _THRESHOLD
+        """Whether the next request is near its budget, and there is conversation to take out or shorten."""
+        due = ctx.forced or ctx.usage.total >= self._budget(ctx) * _THRESHOLD
+        return due and any(map(is_conversation, state.messages))
 
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         budget = self._budget(ctx)
@@ -64,6 +66,8 @@ class AutoCompactor:
             state.messages, strategy="none", options={"budget": budget}, window=budgets.window_shown(ctx)
         )
         _Attempt(state, ctx, limit, result).run(self.options.summarize)
+        if shortened := last_resort(result.messages, state.messages, ctx, budget):
+            result.strategy, result.messages = STRATEGY, shortened
         result.tokens_before, result.tokens_after = ctx.usage.total, ctx.estimate(result.messages)
         result.fits = result.tokens_after < limit
         return result

@@ -1,10 +1,11 @@
 """What a compactor is given and what it returns."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from turnlog import values
 from turnlog.compaction.cancellation import Cancelled
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.events import Failure, Trigger, Usage
@@ -28,7 +29,10 @@ class Compacted(Struct):
     options: dict[str, Any] | None = None
     fits: bool = True
     error: Failure | None = None  # the failure that a fallback made up for
-    dropped: Sequence[Message] = ()  # all that is left out for want of a summary, and owed to the next one
+    # What is left out for want of a summary, and owed to the next one. It replaces `state.dropped` if the
+    # compactor read that, and otherwise adds to it.
+    dropped: Sequence[Message] = ()
+    window: int | None = None  # the model's context window, where a refusal has shown it; the log keeps it
 
 
 class Quote(Struct, frozen=True):
@@ -82,9 +86,17 @@ class CompactionState(Protocol):
     def dropped(self) -> list[Message]:
         """What earlier attempts left out for want of a summary, oldest first. Empty for a policy."""
 
+    @property
+    def has_backlog(self) -> bool:
+        """Whether `dropped` is long and has not been read yet. Reading it costs in step with its length."""
+
 
 class CompactionContext:
     """The `ctx` that a policy and a compactor get. This one has no store; a store overrides the hooks."""
+
+    model: str | None = None  # of the next request, or else of the last
+    learnt_window: int | None = None  # that model's context window, as an earlier attempt recorded it
+    refusal: str | None = None  # what the provider said, if it has just refused the context as too long
 
     def __init__(
         self, id: str, trigger: Trigger, usage: ContextUsage, estimate: Estimator, *, forced: bool = False
@@ -95,6 +107,15 @@ class CompactionContext:
         self.estimate = estimate  # the whole next request's size, were `state.messages` replaced by these
         self.forced = forced  # a manual run, or the provider refused the context as too long
         self.cancelled = Cancelled()
+
+    @property
+    def request(self) -> Mapping[str, object]:
+        """The fields of the next request, such as `tools`, or else those of the last."""
+        return {}
+
+    def offers(self, tool: str) -> bool:
+        """Whether that request offers the model a tool of this name."""
+        return b'"name":%b' % values.encode(tool) in values.freeze(self.request.get("tools"))[0]
 
     def emit(self, *, progress: float | None = None, summary: str | None = None) -> None:
         """Update the attempt's live part."""
@@ -165,6 +186,6 @@ def configure(config: Compaction | Compactor | None) -> Compaction | None:
     if isinstance(config, type) or not (hasattr(config, "compact") and hasattr(config, "should_compact")):
         raise InvalidOptions(
             f"compaction is {shown(config)}, and must be a Compaction, a compactor or None; "
-            "pass Compaction(function) or LayeredCompactor(max_tokens=…)"
+            "pass AutoCompactor() or Compaction(function)"
         )
     return Compaction(config.compact, should_compact=config.should_compact)

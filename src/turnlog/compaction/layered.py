@@ -12,20 +12,23 @@ from turnlog.compaction.options import LayeredOptions
 from turnlog.compaction.shortening import collapsed, truncated
 from turnlog.compaction.standalone import Standalone
 from turnlog.compaction.summarizer_call import SummaryFailed
-from turnlog.compaction.summary import HEADING, SummaryWriter, is_conversation, is_summary
+from turnlog.compaction.summary import (
+    HEADING,
+    PROMPT,
+    SummaryWriter,
+    has_open_signed_thinking,
+    is_conversation,
+    is_summary,
+    owed,
+)
 from turnlog.formats import exchanges
 from turnlog.log.events import Failure
 from turnlog.log.format_table import FormatName
-from turnlog.log.messages import Flag, Message
+from turnlog.log.messages import Message
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
 
-_PROMPT = (
-    "You summarise the earlier part of a conversation, so that an assistant can go on with only your summary "
-    "and the newest messages. Keep what the user wants and has ruled out, what was decided, what tools did "
-    "and found, what is still open, and exact names, ids, paths and figures. Use the conversation's language."
-)
 # Dropping stops at this share of the limit. A history just under it would be compacted again at once.
 _DROP_TARGET = Fraction(3, 5)
 
@@ -122,7 +125,7 @@ class _Attempt:
         self.limit = limit
         self.drop_target = drop_target
         self.given = state.messages
-        self.unsummarised = state.dropped if self.options.summarize else []
+        self.state = state
         self.result = Compacted(
             self.given,
             strategy="none",
@@ -130,7 +133,7 @@ class _Attempt:
             tokens_after=ctx.usage.total,
             options=self.options.numbers(),
             fits=ctx.usage.total < limit,
-            dropped=self.unsummarised,
+            dropped=owed(state) if self.options.summarize else (),
         )
 
     def run_to_last_resort(self) -> Compacted:
@@ -144,7 +147,7 @@ class _Attempt:
         result, forced = self.result, self.ctx.forced
         if result.fits and not forced:
             return result
-        if self._has_open_signed_thinking() and self._try_summary(len(self.given)):
+        if has_open_signed_thinking(self.given, self.ctx) and self._try_summary(len(self.given)):
             return result
         self._shorten()
         if result.fits and not forced:
@@ -160,17 +163,6 @@ class _Attempt:
             self._drop_oldest([unit.start for unit in units] + [cut_at])
         return result
 
-    def _has_open_signed_thinking(self) -> bool:
-        """Whether the open tool loop holds signed thinking.
-
-        Any earlier change invalidates that thinking, and Anthropic refuses a tool round that has lost its
-        thinking. So the whole loop is summarised, if there is a summariser.
-        """
-        if self.ctx.trigger != "before_call" or not self.given or not self.given[-1].header.results:
-            return False
-        turn = self.given[-1].header.turn
-        return any(m.header.flags & Flag.BOUND and m.header.turn == turn for m in self.given)
-
     def _try_summary(self, cut_at: int) -> bool:
         """Try to replace all before `cut_at` with a summary. A summariser that failed is not asked again."""
         if self.options.summarize is None or self.result.error:
@@ -181,6 +173,7 @@ class _Attempt:
             if self.result.tokens_before < self.limit:
                 raise  # This is a manual run on a history that fits, so nothing needs to be dropped.
             self.result.error = Failure(failure.code, str(failure))
+            self.result.dropped = owed(self.state)
         return self.result.error is None
 
     def _shorten(self) -> None:
@@ -198,14 +191,14 @@ class _Attempt:
         writer = SummaryWriter(
             summarize,
             self.ctx,
-            prompt=_PROMPT,
+            prompt=PROMPT,
             threshold=self.budget,
             words=self.options.summary_words,
             input_tokens=self.options.summary_input_tokens,
             result_chars=self.options.max_tool_result_chars,
         )
         try:
-            written = writer.write([*self.unsummarised, *self.given[:cut_at]])
+            written = writer.write(self.given[:cut_at], self.state)
         finally:
             self.result.model_calls, self.result.usage = writer.model_calls, writer.usage
         self._apply("auto_compact", [*written, *self.result.messages[cut_at:]])
@@ -225,7 +218,7 @@ class _Attempt:
         )
         if lost := list(filter(is_conversation, self.given[: starts[first]])):
             self._apply("drop_oldest", kept(starts[first]))
-            self.result.dropped = [*self.unsummarised, *lost] if self.options.summarize else ()
+            self.result.dropped = [*owed(self.state), *lost] if self.options.summarize else ()
 
     def _apply(self, strategy: str, messages: list[Message]) -> None:
         self.result.strategy = strategy

@@ -80,6 +80,14 @@ class LayeredOptions(BuiltInOptions):
     summarize: Function | None = Field(description=_SUMMARIZE)
 
 
+class AutoOptions(Options):
+    budget: Whole | None = Field(
+        gt=0, description="a whole number above 0; leave it out to follow the model's context window"
+    )
+    summarize: Function | None = Field(description=_SUMMARIZE)
+    estimator: Synchronous | None = Field(description=_ESTIMATOR)
+
+
 class PromptOptions(BuiltInOptions):
     summarize: Function = Field(description=_SUMMARIZE)
     prompt: str = Field(pattern=r"\S", description="text that is not blank; say what a summary should keep")

@@ -8,10 +8,12 @@ from turnlog import formats, tokens
 from turnlog.compaction.contract import Estimator
 from turnlog.formats.pairing import exchange_end
 from turnlog.log.derivation import original_of
-from turnlog.log.events import Trigger, TurnHeader
+from turnlog.log.events import Spans, Trigger, TurnHeader
 from turnlog.log.messages import Message
 from turnlog.projections.state import State
 from turnlog.projections.usage import ContextUsage
+
+_LONG_BACKLOG = 200  # events
 
 
 def request_of(turn: TurnHeader) -> tuple[int, ...]:
@@ -44,6 +46,8 @@ class Plan:
         self.usage = usage
         self.load_dropped: Callable[[], list[Message]] | None = None  # set once the policy has answered
         self.read_dropped: list[Message] | None = None  # set if the compactor has read it
+        self.dropped_spans: Spans = ()
+        self.model: str | None = None  # of the next request
         self._trigger = trigger
         self._held = held
         self._estimator: Estimator = tokens.estimate_messages
@@ -63,6 +67,11 @@ class Plan:
         if self.read_dropped is None and self.load_dropped:
             self.read_dropped = self.load_dropped()
         return list(self.read_dropped or ())
+
+    @property
+    def has_backlog(self) -> bool:
+        events = sum(last - first + 1 for first, last in self.dropped_spans)
+        return self.read_dropped is None and events > _LONG_BACKLOG
 
     @property
     def given(self) -> tuple[Message, ...]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from turnlog.compaction.contract import Compacted, CompactionContext, CompactionState, Estimator, Summarize
 from turnlog.compaction.options import PromptOptions
-from turnlog.compaction.summary import HEADING, SummaryWriter, is_appendix, is_conversation
+from turnlog.compaction.summary import HEADING, SummaryWriter, is_appendix, is_conversation, owed
+from turnlog.compaction.user_words import user_text
 from turnlog.log.events import Stamp
 from turnlog.log.messages import Message
 
@@ -47,8 +48,8 @@ class PromptCompactor:
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         options = self.options
         result = Compacted(state.messages, strategy="none", options=options.numbers())
-        everything = [*state.dropped, *state.messages]
-        if any(map(is_conversation, everything)):
+        everything = [*owed(state), *state.messages]
+        if state.has_backlog or any(map(is_conversation, everything)):
             writer = SummaryWriter(
                 options.summarize,
                 ctx,
@@ -57,8 +58,8 @@ class PromptCompactor:
                 words=options.summary_words,
                 input_tokens=options.summary_input_tokens,
             )
-            written = writer.write(everything)
-            result.messages = [*written, *self._appendix(everything, ctx)]
+            written = writer.write(state.messages, state)
+            result.messages = [*written, *self._appendix([*state.dropped, *state.messages], ctx)]
             result.strategy, result.summary = "summary", written[-1].text.removeprefix(HEADING)
             result.model_calls, result.usage = writer.model_calls, writer.usage
         result.tokens_before, result.tokens_after = ctx.usage.total, ctx.estimate(result.messages)
@@ -74,12 +75,12 @@ class PromptCompactor:
             return ctx.estimate([_listing(texts)]) > ceiling
 
         from_user = [
-            old for old in messages if old.role == "user" and is_conversation(old) and _user_text(old).strip()
+            old for old in messages if old.role == "user" and is_conversation(old) and user_text(old).strip()
         ]
         if not from_user:  # as in a long tool loop: the last appendix still holds the user's latest messages
             return [old for old in messages if is_appendix(old) and ctx.estimate([old]) <= ceiling][-1:]
         from_user = from_user[-_APPENDIX_TEXTS:]
-        texts = list(map(_user_text, from_user))
+        texts = list(map(user_text, from_user))
         while len(texts) > 1 and too_large(texts):
             del texts[0], from_user[0]
         if too_large(texts):
@@ -89,11 +90,6 @@ class PromptCompactor:
                 return []
             texts = [text[:keep] + _CUT]
         return [_listing(texts).derived_from(*from_user, stamp=Stamp(ctx.id, "appendix"))]
-
-
-def _user_text(message: Message) -> str:
-    """The user's own text, without the tool results that may share its message."""
-    return "\n".join(part.text for part in message.parts if part.kind == "text")
 
 
 def _listing(texts: Sequence[str]) -> Message:

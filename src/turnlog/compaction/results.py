@@ -27,6 +27,8 @@ def accepted(returned: object, plan: Plan, format: str) -> Compacted:
         raise invalid(f"a Compacted with a bad field: {error}") from None
     if not 0 <= result.model_calls <= _MOST_CALLS:
         raise invalid(f"model_calls={result.model_calls}; give a count from 0 to {_MOST_CALLS}")
+    if result.window is not None and not 0 < result.window < 2**31:
+        raise invalid(f"window={result.window}; give a number of tokens above 0, or None")
     known = {id(message) for message in (*plan.context, *plan.offered)}
     if not all(isinstance(message, Message) and _is_from(message, known) for message in dropped):
         raise invalid("something under `dropped` that it was not given; list messages of `state`")

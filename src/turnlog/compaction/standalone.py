@@ -23,6 +23,8 @@ T = TypeVar("T")
 class Standalone(CompactionContext):
     """Both `state` and `ctx` of such a run. It holds back leading system messages, as a store does."""
 
+    has_backlog = False
+
     def __init__(
         self, history: Iterable[object], dropped: Iterable[object], format: str, estimator: Estimator | None
     ) -> None:

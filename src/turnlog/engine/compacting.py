@@ -30,6 +30,7 @@ from turnlog.log.events import CompactionHeader, Trigger, TurnHeader
 from turnlog.log.lifecycle import Claim, status_for_exception
 from turnlog.projections.records import Progress
 from turnlog.projections.state import State
+from turnlog.values import Json
 
 T = TypeVar("T")
 
@@ -47,19 +48,25 @@ async def manual(chat: Handle) -> bool:
     return await chat.runtime.run(attempt.consider, "manual", None) and await attempt.run()
 
 
-async def automatic(parent: Parent, overhead: tuple[int, int] | None, *, after: bool) -> None:
+async def automatic(
+    parent: Parent, overhead: tuple[int, int] | None, *, after: bool, request: Json | None = None
+) -> None:
     """Compact if the policy says so. A failure is recorded and logged, and the turn goes on."""
     config = parent.chat.compaction
     if config is None or (after and "after_turn" not in config.triggers):
         return
-    attempt = Attempt(parent, config)
+    attempt = Attempt(parent, config, request)
     if await parent.chat.runtime.run(attempt.consider, "after_turn" if after else None, overhead):
         await attempt.run()
 
 
 class Attempt(NestedWork[CompactionHeader], Tracked):
-    def __init__(self, parent: Parent, config: Compaction) -> None:
+    def __init__(
+        self, parent: Parent, config: Compaction, request: Json | None = None, refusal: str | None = None
+    ) -> None:
+        """`request` has the next request's fields. A rebuild gives the `refusal`, which its log lacks."""
         super().__init__(parent)
+        self._request, self._refusal = request or {}, refusal
         self.conversation = parent.chat.id
         self._config = config
         self._job: Job[Compacted] = Job()
@@ -90,7 +97,11 @@ class Attempt(NestedWork[CompactionHeader], Tracked):
         self._plan = plan = Plan(
             state.messages, state.usage(overhead), trigger, partial(held_back, state, trigger)
         )
-        self._context = StoredContext(self._parent, plan, trigger, forced, state.position, self._check_wanted)
+        self._context = StoredContext(
+            self._parent, plan, trigger, forced, state, self._check_wanted, self._request
+        )
+        if state.overflow and self._refusal:
+            self._context.refusal = self._refusal
         try:
             plan.use(self._config.estimator)
             self._context.usage = plan.usage
@@ -100,6 +111,7 @@ class Attempt(NestedWork[CompactionHeader], Tracked):
             self._job.fail(error)
             return forced or not self._is_resting()
         plan.load_dropped = partial(compacting.unsummarised, log, state)
+        plan.dropped_spans = state.manifest.dropped
         return bool(plan.given)
 
     def _is_resting(self) -> bool:

@@ -1,7 +1,7 @@
 """The `ctx` of a stored conversation's compactor. Its methods run on the compactor's thread."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from turnlog import values
@@ -11,9 +11,12 @@ from turnlog.compaction.contract import CompactionContext, Summary, SummaryReque
 from turnlog.compaction.plan import Plan
 from turnlog.engine.runtime import Resolve
 from turnlog.engine.work import Parent
+from turnlog.formats.blocks import label
 from turnlog.log.events import CallHeader, CompactionHeader, Failure, Status, Trigger, Usage
 from turnlog.log.lifecycle import status_for_exception
-from turnlog.projections.records import Progress
+from turnlog.log.spans import pick, singly
+from turnlog.projections.records import Progress, outcome_of
+from turnlog.projections.state import State
 
 T = TypeVar("T")
 
@@ -30,14 +33,32 @@ class StoredContext(CompactionContext):
         plan: Plan,
         trigger: Trigger,
         forced: bool,
-        position: int,
+        state: State,
         fence: Callable[[Batch], CompactionHeader],  # gives the attempt, if its result is still wanted
+        request: Mapping[str, object],  # the next request's fields; empty if they are not known
     ) -> None:
         super().__init__("", trigger, plan.usage, plan.estimate, forced=forced)
         self._parent = parent
         self._plan = plan
-        self._position = position
+        self._state = state
         self._fence = fence
+        self._request = request
+        refused = state.call.model if state.call else None
+        self.model = plan.model = label(request.get("model")) or refused
+        self.learnt_window = dict(state.manifest.windows).get(self.model or "")
+        if state.overflow:
+            # Another model's refusal says nothing of this one's window.
+            is_known = state.call_end and self.model == refused
+            error = outcome_of(parent.chat.log().record(state.call_end)).error if is_known else None
+            self.refusal = error.message if error else ""
+
+    @property
+    def request(self) -> Mapping[str, object]:
+        last = self._state.call
+        if self._request or not (last and last.receipt):
+            return self._request
+        records = pick(self._parent.chat.log(), singly(last.receipt.fields))
+        return {name: value for r in records if r.body for name, value in values.decode(r.body).items()}
 
     @property
     def report(self) -> compacting.Report:
@@ -55,7 +76,7 @@ class StoredContext(CompactionContext):
     def model_call(self, request: SummaryRequest, send: Callable[[], Summary]) -> Summary:
         call = self._parent.chat.write_unbatched(
             lambda batch: compacting.start_summary_call(
-                batch, self._fence(batch), self._plan, request, self._position
+                batch, self._fence(batch), self._plan, request, self._state.position
             )
         )
         self.model_calls += 1

@@ -71,6 +71,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     pinned: tuple[int, ...] = ()
     excluded: tuple[tuple[int, int], ...] = ()  # a message, and what stands in for it (0: nothing)
     dropped: Spans = ()  # left out for want of a summary, and owed to the next one
+    windows: tuple[tuple[str, int], ...] = ()  # a model, and the context window that its refusal showed
     siblings: tuple[tuple[int, int], ...] = ()  # a turn that was switched back to, and an alternative to it
     carry: tuple[int, ...] = ()  # earlier events that still count: open work, the queue, the last call
 
