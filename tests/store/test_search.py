@@ -22,7 +22,8 @@ def run_sql(target, on_sqlite, on_postgres):
 
 
 def indexed(target):
-    return str(run_sql(target, "SELECT terms FROM search", "SELECT terms FROM turnlog_search"))
+    on_sqlite = "SELECT terms FROM search_recent UNION ALL SELECT postings FROM search_buckets"
+    return str(run_sql(target, on_sqlite, "SELECT terms FROM turnlog_search"))
 
 
 def test_a_hit_names_its_message(store, chat):
@@ -225,7 +226,7 @@ def test_an_indexer_that_is_overtaken_loses_and_repeats_nothing(store, chat, mon
 def test_a_lost_index_is_built_again(store, chat, target):
     chat.append([user("apple")])
     store.search("apple")
-    run_sql(target, "DELETE FROM search", "DELETE FROM turnlog_search")
+    run_sql(target, "DELETE FROM search_recent", "DELETE FROM turnlog_search")
     assert store.search("apple") == []
     store.reindex()
     assert found(store, "apple", fresh=False) == ["apple"]

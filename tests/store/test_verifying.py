@@ -172,7 +172,7 @@ def test_a_wrecked_page_is_reported_and_the_rest_is_checked(tmp_path):
     assert 20 < report.problems[0].position <= 51 and set(report.heads) == {"a", "b", "c"}
 
 
-@pytest.mark.parametrize("table", ["conversations", "search_data"])
+@pytest.mark.parametrize("table", ["conversations", "search_recent"])
 def test_a_page_that_hides_its_rows_is_reported(tmp_path, table):
     path = tmp_path / "chat.db"
     with Store(path) as store:

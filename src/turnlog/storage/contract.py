@@ -59,6 +59,10 @@ class Backend(RowReader):
     def purge_erased(self) -> None:
         """Overwrite what erasure has left behind, as far as the database allows."""
 
+    def vacuum(self) -> int:
+        """Free the room that erasures have left, unless the database does so itself. Gives the bytes."""
+        return 0
+
     def revisions(self, ids: Sequence[str]) -> Mapping[str, tuple[int, int]]:
         """The key and the revision of each of these conversations that exists."""
         return {head.id: (head.key, head.revision) for head in map(self.head, ids) if head}

@@ -164,4 +164,5 @@ def _reason(error: psycopg.Error) -> str:
 # Collecting a pool takes locks that its threads may have held at a fork, so a child never collects one.
 _pools: "weakref.WeakSet[object]" = weakref.WeakSet()
 _inherited: list[object] = []
-os.register_at_fork(after_in_child=lambda: _inherited.extend(_pools))
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=lambda: _inherited.extend(_pools))

@@ -8,6 +8,7 @@ import io
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import astuple, replace
@@ -17,7 +18,7 @@ from turnlog.errors import TurnlogError
 from turnlog.log.events import Span
 from turnlog.log.rows import Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
-from turnlog.storage.sqlite import index
+from turnlog.storage.sqlite import erasable, index, purging
 from turnlog.storage.sqlite.commits import apply
 from turnlog.storage.sqlite.connections import Connections
 
@@ -36,7 +37,10 @@ class SQLiteBackend(Backend):
 
     def __init__(self, path: str, *, readonly: bool) -> None:
         self._connections = Connections(path, readonly=readonly)
-        self.index = index.SQLiteIndex(self._connections)
+        self.index = index.SQLiteIndex(self._connections, readonly=readonly)
+        if self._connections.migrated:
+            with suppress(TurnlogError):  # on a full disk the store still opens, and an erasure tries again
+                self._connections.exclusively(purging.finish_upgrade)
 
     def _all(self, sql: str, *parameters: object) -> list[Any]:
         return self._connections.use(lambda connection: connection.execute(sql, parameters).fetchall())
@@ -113,9 +117,7 @@ class SQLiteBackend(Backend):
             guarded = "DELETE FROM conversations WHERE key = ? AND revision = ?"
             if not connection.execute(guarded, (head.key, head.revision)).rowcount:
                 return False
-            connection.execute(
-                "DELETE FROM events WHERE slot BETWEEN ?1 << 32 AND (?1 + 1 << 32) - 1", (head.key,)
-            )
+            erasable.erase_events(connection, head.key)
             connection.execute("DELETE FROM live WHERE conversation = ?", (head.key,))
             index.forget_conversation(connection, head.key)
             connection.execute("COMMIT")
@@ -153,26 +155,18 @@ class SQLiteBackend(Backend):
             # A lost row's revision is not known, and a cached head must never match the new one.
             row = astuple(replace(head, revision=max((revision or 0) + 1, time.time_ns() // 1000)))
             connection.execute(f"REPLACE INTO conversations VALUES ({', '.join('?' * len(row))})", row)
-            changes = [(lookup, base + position) for position, lookup in lookups.items()]
-            connection.executemany("UPDATE events SET label = ? WHERE slot = ?", changes)
+            for position, lookup in lookups.items():
+                erasable.replace_event(connection, base + position, label=lookup)
             connection.execute("COMMIT")
             return True
 
         return self._connections.exclusively(transaction)
 
     def purge_erased(self) -> None:
-        def rewrite(connection: sqlite3.Connection) -> None:
-            index.purge(connection)
-            # `secure_delete` is not enough: a page split leaves copies of rows in the page's unused part.
-            connection.execute("VACUUM")
-            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise TurnlogError(
-                    "BUSY",
-                    f"the text is erased, but a reader keeps old pages in {self._connections.name}-wal; "
-                    "close that reader and erase again",
-                )
+        purging.purge(self._connections)
 
-        self._connections.exclusively(rewrite)
+    def vacuum(self) -> int:
+        return purging.vacuum(self._connections)
 
     def revisions(self, ids: Sequence[str]) -> Mapping[str, tuple[int, int]]:
         [(found,)] = self._all(

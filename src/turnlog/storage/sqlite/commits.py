@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import astuple
 
-from turnlog import values
 from turnlog.log.rows import Commit, Head
-from turnlog.storage.sqlite import index
+from turnlog.storage.sqlite import erasable, index
 
 _AT_ONCE = 128  # rows to a statement
 
@@ -20,7 +19,6 @@ _CREATE = """INSERT OR ROLLBACK INTO conversations VALUES (?, nullif(?, 0), ?, ?
     ON CONFLICT DO NOTHING"""
 _MOVE = "UPDATE OR ROLLBACK conversations SET (revision, position, hash, checkpoint, details, updated) ="
 _MOVE_ONE = f"{_MOVE} (?2, ?3, ?4, ?5, ?6, ?7) WHERE key = ?1 AND revision = ?2 - 1"
-_ERASE = "UPDATE events SET salt = NULL, body = NULL WHERE slot IN (SELECT ? + value FROM json_each(?))"
 
 
 def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int]:
@@ -48,7 +46,8 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
         for live in commit.live:
             kept += (key, live.work, live.n, time.time() + live.lease, live.data)
         if commit.erased:
-            connection.execute(_ERASE, (key << 32, values.encode(commit.erased).decode()))
+            for position in commit.erased:
+                erasable.replace_event(connection, key << 32 | position, salt=None, body=None)
             index.forget_events(connection, key, commit.erased)
     for rows, cells in _in_groups(events, "(?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"):
         connection.execute("INSERT OR ROLLBACK INTO events VALUES " + ", ".join(rows), cells)

@@ -5,7 +5,6 @@ SQLite before 3.51.3 can lose a commit when a checkpoint races another connectio
 processes around every write closes the race.
 """
 
-import fcntl
 import os
 import sqlite3
 import threading
@@ -17,14 +16,15 @@ from typing import TypeVar
 
 from turnlog.errors import TurnlogError
 from turnlog.storage.sqlite import migrating
+from turnlog.storage.sqlite.lock_file import LockFile
 
 T = TypeVar("T")
 
 PATIENCE = 60.0  # seconds that a write waits for the lock
 _POLL = 0.0002
-_YIELDS = 500  # tries before the first sleep, as most commits end sooner than a sleeper would wake
 # A short write-ahead log is soon written over in place, which syncs in half the time of one that grows.
-_SETTINGS = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA wal_autocheckpoint=250"
+_SETTINGS = """PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA wal_autocheckpoint=250;
+    PRAGMA secure_delete=ON"""
 _CODES = {
     sqlite3.SQLITE_NOTADB: "NOT_A_STORE",
     sqlite3.SQLITE_CORRUPT: "STORE_DAMAGED",
@@ -44,8 +44,9 @@ class Connections:
         self._lent: set[object] = set()  # a token for each `use` that is under way
         self._pool = threading.Lock()
         self._writing = threading.RLock()
-        self._lock_file: int | None = None
+        self._lock_file: LockFile | None = None
         self._closed = False
+        self.migrated = False  # by this object, as it opened
         self._immutable = False  # a connection then assumes that the file never changes, so none is reused
         with _forking:
             _open.add(self)
@@ -82,7 +83,7 @@ class Connections:
                         connection.rollback()
                 finally:
                     if self._lock_file is not None:
-                        fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+                        self._lock_file.release()
 
         with self._writing:
             return self._lend(locked)
@@ -156,6 +157,7 @@ class Connections:
             )
         if self.use(self._needs_migrating):
             self.exclusively(lambda connection: migrating.migrate(connection, self.name))
+            self.migrated = True
 
     def _create(self, path: str) -> None:
         if os.path.isdir(path):
@@ -178,38 +180,23 @@ class Connections:
             return False
 
     def _lock(self) -> None:
-        """Take the lock among processes, on a file that stays open.
-
-        Measured with no rival, taking and releasing it costs 1 µs of CPU. With `filelock` 4.7 it costs 79 µs,
-        which is a seventh of a durable append.
-        """
         if self._path is None:
             return
         if self._lock_file is None:
-            mode = os.stat(self._path).st_mode & 0o666
-            self._lock_file = os.open(self._path + "-lock", os.O_CREAT | os.O_RDONLY, mode)
-        waited, yields = 0.0, _YIELDS
-        # Polled, because a blocking flock has no time limit and its holder may be stopped.
-        while waited < PATIENCE:
-            try:
-                return fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if yields := max(yields - 1, 0):
-                    os.sched_yield()
-                else:
-                    time.sleep(pause := _POLL + waited / 100)
-                    waited += pause
-        raise TurnlogError(
-            "BUSY", f"another process has held the write lock of {self.name} for {PATIENCE:.0f} s; try again"
-        )
+            self._lock_file = LockFile(self._path)
+        if not self._lock_file.acquire(PATIENCE):
+            raise TurnlogError(
+                "BUSY",
+                f"another process has held the write lock of {self.name} for {PATIENCE:.0f} s; try again",
+            )
 
     def _release(self) -> None:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
         if self._lock_file is not None and not self._lent:
-            descriptor, self._lock_file = self._lock_file, None
-            os.close(descriptor)
+            lock_file, self._lock_file = self._lock_file, None
+            lock_file.close()
 
 
 # A child that inherits a connection believes it holds file locks that are only its parent's, even for stores
@@ -241,4 +228,5 @@ def _after_fork() -> None:
     _forking.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,22 +1,23 @@
-"""The search index on SQLite: an FTS5 table whose rowid is the event's slot."""
+"""The search index on SQLite: what is still to index, and in whose scope. `postings.py` keeps the terms."""
 
 import sqlite3
 from collections.abc import Sequence
 
-from turnlog import values
 from turnlog.storage.index import Entry, Gap, Index, Match
+from turnlog.storage.sqlite import postings
 from turnlog.storage.sqlite.connections import Connections
-from turnlog.storage.sqlite.schema import SEARCH_TABLE
 
-# Rowids rise, or FTS5 writes a new segment for each row that is out of order.
-_FILL = """INSERT OR REPLACE INTO search (rowid, terms, time)
-    SELECT slot, json_extract(entry.value, '$[2]'), json_extract(entry.value, '$[1]')
-    FROM json_each(?) AS entry CROSS JOIN events ON slot = json_extract(entry.value, '$[0]')
-    WHERE body NOT NULL ORDER BY slot"""
+# A format-1 store that is only read still has its FTS5 table.
+_HAS_FTS = "SELECT 1 FROM sqlite_master WHERE name = 'search'"
+_FIND_IN_FTS = """SELECT s.time, c.id, s.rowid - (c.key << 32), c.key
+    FROM search s CROSS JOIN conversations c ON c.key = s.rowid >> 32
+    WHERE search MATCH ?1 AND (?2 ISNULL OR c.owner = ?2) AND (?3 ISNULL OR c.id = ?3)
+    ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT ?4"""
 
 
 class SQLiteIndex(Index):
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, *, readonly: bool) -> None:
+        self._readonly = readonly
         self._connections = connections
 
     def gaps(self, owner: str | None, conversation: str | None) -> list[Gap]:
@@ -39,7 +40,7 @@ class SQLiteIndex(Index):
                     (gap.key, gap.after, gap.last),
                 ).fetchall():
                     rows += [
-                        ((gap.key << 32) + e.position, e.time, " ".join([*e.terms, *_owner_terms(owner)]))
+                        ((gap.key << 32) + e.position, e.time, [*e.terms, *_owner_terms(owner)])
                         for e in entries
                         if e.position > past
                     ]
@@ -48,7 +49,7 @@ class SQLiteIndex(Index):
                         connection.execute(sql, (gap.last, gap.key))
                     else:
                         connection.execute("DELETE FROM unindexed WHERE conversation = ?", (gap.key,))
-            connection.execute(_FILL, (values.encode(rows).decode(),))
+            postings.add(connection, rows)
             connection.execute("COMMIT")
 
         self._connections.exclusively(transaction)
@@ -56,22 +57,22 @@ class SQLiteIndex(Index):
     def find(
         self, terms: Sequence[str], owner: str | None, conversation: str | None, limit: int
     ) -> list[Match]:
-        tables = "search s CROSS JOIN conversations c ON c.key = s.rowid >> 32"
-        if conversation is not None:
-            tables = """conversations c CROSS JOIN search s
-                ON c.id = :id AND s.rowid BETWEEN c.key << 32 AND (c.key + 1 << 32) - 1"""
-        sql = f"""SELECT s.time, c.id, s.rowid - (c.key << 32) AS position, c.key FROM {tables}
-            WHERE search MATCH :query AND (:owner ISNULL OR c.owner = :owner)
-            ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT :limit"""
-        query = " AND ".join(f'"{term}"' for term in (*terms, *_owner_terms(owner)))
-        given = {"query": query, "owner": owner, "id": conversation, "limit": limit}
-        return [Match(*row) for row in self._connections.use(lambda db: db.execute(sql, given).fetchall())]
+        wanted = [*terms, *_owner_terms(owner)]
+
+        def look(connection: sqlite3.Connection) -> list[postings.Found]:
+            if self._readonly and connection.execute(_HAS_FTS).fetchall():
+                query = " AND ".join(f'"{term}"' for term in wanted)
+                return connection.execute(_FIND_IN_FTS, (query, owner, conversation, limit)).fetchall()
+            return postings.find(connection, wanted, owner, conversation, limit)
+
+        return [Match(*row) for row in self._connections.use(look)]
 
     def clear(self) -> None:
-        """The table is made anew, since a damaged one cannot be emptied."""
+        """The tables are made anew, since a damaged one cannot be emptied."""
+        anew = [*(f"DROP TABLE IF EXISTS {name}" for name in postings.TABLES), *postings.CREATE_TABLES]
         self._connections.exclusively(
             lambda connection: connection.executescript(
-                f"""BEGIN IMMEDIATE; DROP TABLE IF EXISTS search; {SEARCH_TABLE};
+                f"""BEGIN IMMEDIATE; {"; ".join(anew)};
                     DELETE FROM unindexed; INSERT INTO unindexed SELECT key, owner, 0 FROM conversations;
                     COMMIT"""
             )
@@ -79,19 +80,15 @@ class SQLiteIndex(Index):
 
 
 def _owner_terms(owner: str | None) -> list[str]:
-    """A term for the owner, which no message has. With it, FTS5 skips other owners' entries unread."""
+    """A term for the owner, which no message has. With it, other owners' entries are skipped unread."""
     return [] if owner is None else ["§" + owner.encode().hex()]
 
 
 def forget_events(connection: sqlite3.Connection, key: int, positions: Sequence[int]) -> None:
-    connection.executemany("DELETE FROM search WHERE rowid = ?", [((key << 32) + n,) for n in positions])
+    postings.erase(connection, [(key << 32 | position,) * 2 for position in positions])
 
 
 def forget_conversation(connection: sqlite3.Connection, key: int) -> None:
-    connection.execute("DELETE FROM search WHERE rowid BETWEEN ?1 << 32 AND (?1 + 1 << 32) - 1", (key,))
+    postings.erase(connection, [(key << 32, (key + 1 << 32) - 1)])
+    connection.execute("DELETE FROM search_segments WHERE conversation = ?", (key,))
     connection.execute("DELETE FROM unindexed WHERE conversation = ?", (key,))
-
-
-def purge(connection: sqlite3.Connection) -> None:
-    """Drop the terms of forgotten entries, which FTS5 keeps, and even writes again to mark them deleted."""
-    connection.execute("INSERT INTO search (search) VALUES ('rebuild')")

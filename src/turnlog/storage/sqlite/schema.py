@@ -1,5 +1,6 @@
 """The tables, as named migrations. `storage/migrations.py` says how to add one."""
 
+from turnlog.storage.sqlite import erasable, postings
 from turnlog.storage.sqlite.views import VIEWS
 
 _LOG = (
@@ -40,12 +41,11 @@ _LOG = (
     ) WITHOUT ROWID""",
 )
 
-SEARCH_TABLE = """CREATE VIRTUAL TABLE search USING fts5 (
-    terms, time UNINDEXED, tokenize=ascii, detail=none, columnsize=0
-)"""
 # The triggers cost a commit one look-up, and a write only where the conversation was fully indexed.
 _SEARCH = (
-    SEARCH_TABLE,
+    """CREATE VIRTUAL TABLE search USING fts5 (
+    terms, time UNINDEXED, tokenize=ascii, detail=none, columnsize=0
+)""",
     """CREATE TABLE unindexed (
         conversation INTEGER PRIMARY KEY,
         owner TEXT,
@@ -61,8 +61,19 @@ _SEARCH = (
     END""",
 )
 
+# `erasable.py` has the reasons. A store that has ever held a conversation may have stray copies of its text.
+_ERASURE = (
+    erasable.TEXTS_TABLE,
+    *postings.CREATE_TABLES,
+    "INSERT INTO search_recent SELECT rowid, time, CAST(' ' || terms || ' ' AS BLOB) FROM search",
+    "DROP TABLE search",
+    "CREATE TABLE vacuum_due (due INTEGER)",
+    "INSERT INTO vacuum_due SELECT 1 FROM sqlite_sequence WHERE name = 'conversations'",
+)
+
 MIGRATIONS: dict[str, tuple[str, ...]] = {
     "log": _LOG,
     "search": _SEARCH,
     "views": VIEWS,
+    "erasure": _ERASURE,
 }
