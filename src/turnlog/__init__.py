@@ -84,6 +84,7 @@ if TYPE_CHECKING:
     from turnlog.projections.diffs import Diff as Diff
     from turnlog.projections.explanations import Explained as Explained
     from turnlog.projections.explanations import Explanation as Explanation
+    from turnlog.projections.files import File as File
     from turnlog.projections.outline import EventRef as EventRef
     from turnlog.projections.outline import Glimpse as Glimpse
     from turnlog.projections.receipts import CallInfo as CallInfo
@@ -179,6 +180,7 @@ _NAMES = {
     "projections.context": ("Context",),
     "projections.diffs": ("Diff",),
     "projections.explanations": ("Explained", "Explanation"),
+    "projections.files": ("File",),
     "projections.outline": ("EventRef", "Glimpse"),
     "projections.receipts": ("CallInfo",),
     "projections.records": ("Event",),

@@ -29,6 +29,12 @@ class MemoryLog(RowReader):
         rows = [row for span in spans for row in self.rows(head, *span)]
         return Block(b"\n".join(row.header for row in rows), [row.body or b"" for row in rows])
 
+    def file(self, id):
+        return None
+
+    def file_salt(self):
+        return bytes(32)
+
     def look_up(self, head, lookup, at):
         return max((row.seq for row in self.stored[:at] if row.lookup == lookup), default=0)
 

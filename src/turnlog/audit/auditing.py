@@ -26,7 +26,7 @@ def diff(log: Log, first: str | int, second: str | int) -> Diff:
 
 
 def stats(log: Log) -> Stats:
-    return count(record.header for record in log.records())
+    return count(record.header for record in log.without_files().records())
 
 
 def _call(log: Log, call_id: str) -> tuple[CallHeader, Receipt]:

@@ -15,6 +15,7 @@ from turnlog.log.events import GENESIS
 from turnlog.log.row_reader import RowReader
 from turnlog.log.rows import Head, Row
 from turnlog.log.spans import BLOCK
+from turnlog.log.unpacking import whole_row
 from turnlog.storage.contract import Backend
 
 _BLOCK_BYTES = 4 * 1024 * 1024  # the size that a read aims for, so that large bodies come a few at a time
@@ -127,11 +128,20 @@ def inspect_rows(backend: RowReader, head: Head, last: int, after: Row | None = 
             yield _gap(position + 1, row.seq - 1)
             previous = []
         position = row.seq
-        checked = backend.codec.check(row, previous)
+        checked = backend.codec.check(_whole(backend, head, row), previous)
         yield checked
         previous = [row.hash, *([link(previous[0], row.header)] if checked.fault and previous else ())]
     if position < last:
         yield _gap(position + 1, last)
+
+
+def _whole(backend: RowReader, head: Head, row: Row) -> Row:
+    """A row whose file lies on a damaged page is left as it is stored, and so fails its digest."""
+    try:
+        return _read_with_retry(backend, partial(whole_row, backend, head, row))
+    except TurnlogError as error:
+        _raise_unless_damage(backend, error)
+        return row
 
 
 def _gap(first: int, last: int) -> Checked:

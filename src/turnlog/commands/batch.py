@@ -132,9 +132,10 @@ class Batch:
             return None
         sync = self.sync and bool(self._rows)  # live rows are worth nothing once the power has gone
         head = advanced(self.log.head, self._headers, self._writer.hash)
-        return Commit(
+        commit = Commit(
             replace(head, revision=head.revision + 1), self._rows, self.live, self.settled, self.erased, sync
         )
+        return self.log.backend.codec.pack(commit, self._headers, self.log.backend.file_salt)
 
     def _append(self, header: Header, row: Row, body: bytes) -> None:
         self.position = header.seq

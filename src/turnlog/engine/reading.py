@@ -26,6 +26,7 @@ def snapshot(chat: Handle) -> tuple[Log, InFlight]:
 
 def transcript(chat: Handle, at: int | None, limit: int | None, before: int | str | None) -> Transcript:
     log, in_flight = snapshot(chat) if at is None else (chat.log(), None)
+    log = log.without_files()
     position = log.check(at)
     if isinstance(before, str):
         before = log.find(before, "turn", "message", "compaction").header.seq

@@ -119,12 +119,13 @@ class Merger:
             self.known += known
             return None
         erased = erased_by(headers)
-        return Commit(
+        commit = Commit(
             replace(advanced(head, headers, rows[-1].hash), revision=head.revision + 1),
             [replace(row, salt=None, body=None) if row.seq in erased else row for row in rows],
             settled=[h.start for h in headers if isinstance(h, WorkHeader) and 0 < h.start <= head.position],
             erased=sorted(position for position in erased if position <= head.position),
         )
+        return self._backend.codec.pack(commit, headers, self._backend.file_salt)
 
     def _hash_at(self, head: Head, position: int) -> bytes:
         if position == head.position:

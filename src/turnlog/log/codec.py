@@ -1,26 +1,32 @@
 """How an event becomes a stored row, and back: salts, digests, the hash chain and the framing of a read.
 
 Nothing else turns one into the other, so a change to how bodies are kept is made here.
+Digests are of whole bodies: `pack` comes after them, and `unpacking.py` undoes it.
 """
 
+import hmac
 import io
 from binascii import b2a_base64
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from typing import get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnlog import values
 from turnlog.errors import TurnlogError, shown
-from turnlog.log.events import Header
-from turnlog.log.rows import Block, Row, lookup_of
+from turnlog.log.events import CallHeader, FieldsHeader, Header, MessageHeader
+from turnlog.log.files import MIN_CHARACTERS, Skeleton
+from turnlog.log.rows import Block, Commit, Row, StoredFile, lookup_of
 
 _SALT_BYTES = 16
 _KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(Header))
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_HOLD_FILES = (MessageHeader, FieldsHeader, CallHeader)
 _OFF_THE_CHAIN = "the header does not match the hash chain"
 _headers: msgspec.json.Decoder[Header] = msgspec.json.Decoder(Header)
 
@@ -82,6 +88,27 @@ class Codec:
     def writer(self, previous: bytes, random: Callable[[int], bytes]) -> RowWriter:
         """A writer for the events that follow the one with this hash. `random(n)` gives n secret bytes."""
         return RowWriter(previous, random)
+
+    def pack(self, commit: Commit, headers: Sequence[Header], file_salt: Callable[[], bytes]) -> Commit:
+        """The commit as it is stored, with the files taken out of its bodies. `headers` are its rows'."""
+        files: dict[str, StoredFile] = {}
+
+        def keep(position: int, data: bytes) -> str:
+            # Each owner has ids of their own, so nobody can learn whether someone else has stored a file.
+            secret = hmac.digest(file_salt(), values.encode(commit.head.owner), "sha256")
+            id = hmac.digest(secret, data, "sha256").hex()
+            positions = files.setdefault(id, StoredFile(id, data, [])).positions
+            if position not in positions[-1:]:
+                positions.append(position)
+            return id
+
+        rows = [
+            replace(row, body=Skeleton.of(row.body, partial(keep, row.seq)).stored())
+            if row.body and len(row.body) > MIN_CHARACTERS and isinstance(header, _HOLD_FILES)
+            else row
+            for header, row in zip(headers, commit.rows, strict=True)
+        ]
+        return replace(commit, rows=rows, files=[*files.values()]) if files else commit
 
     def decode(self, block: Block) -> tuple[list[Header], list[bytes]] | None:
         """Headers and bodies, with no hash checked. `None` if any cannot be read; `check` says why."""

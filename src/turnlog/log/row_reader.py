@@ -22,6 +22,13 @@ class RowReader(ABC):
     def rows(self, head: Head, first: int, last: int) -> list[Row]: ...
 
     @abstractmethod
+    def file(self, id: str) -> bytes | None: ...
+
+    @abstractmethod
+    def file_salt(self) -> bytes:
+        """The store's random bytes for the ids of files. They never change."""
+
+    @abstractmethod
     def look_up(self, head: Head, lookup: str, at: int) -> int:
         """The last position up to `at` whose row has this `lookup`, or 0."""
 

@@ -9,6 +9,8 @@ from turnlog.log.events import AmendHeader, Header, MessageHeader, UpdateHeader,
 
 LEASE = 0  # `Live.n` of a lease
 PROGRESS = -1  # `Live.n` of a compaction's progress; a stream's rows are numbered from 1
+LARGE_BYTES = 64 * 1024  # a read of many events leaves a larger body out, and so is bounded in bytes
+LARGE = b"\0"  # stands in a `Block` for such a body, which `rows` gives
 
 
 class Head(Struct, frozen=True, gc=False):
@@ -42,7 +44,7 @@ class Block(Struct, gc=False):
     """Many events from one read, without their salts and hashes."""
 
     headers: bytes  # joined by newlines, which compact JSON never holds
-    bodies: list[bytes]  # one for each header; empty where the event has none
+    bodies: list[bytes]  # one for each header; empty where the event has none, and `LARGE` for a large one
 
 
 class Live(Struct, frozen=True):
@@ -54,6 +56,14 @@ class Live(Struct, frozen=True):
     lease: float = 0.0  # seconds left, by the back end's clock; 0 or less once it has expired
 
 
+class StoredFile(Struct, frozen=True):
+    """A file that a commit's events use. It is stored unless the store has one with this id."""
+
+    id: str
+    data: bytes
+    positions: list[int]
+
+
 class Commit(Struct, gc=False):
     """One atomic change to one conversation, whose stored revision must be `head.revision - 1`."""
 
@@ -63,6 +73,7 @@ class Commit(Struct, gc=False):
     settled: Sequence[int] = ()  # work whose live rows are deleted, before `live` is written
     erased: Sequence[int] = ()  # positions whose salt and body are deleted
     sync: bool = True  # if not, it outlives the process, but may reach the disk only with the next sync
+    files: Sequence[StoredFile] = ()  # each is deleted with the last body that uses it
 
 
 # An event can be found without reading the log, by its row's `lookup` (the column `label`). There are three

@@ -17,9 +17,12 @@ from turnlog.log.events import (
     manifest_of,
     position_of,
 )
+from turnlog.log.files import STUB, Skeleton
 from turnlog.log.row_reader import RowReader
-from turnlog.log.rows import LEASE, MANIFEST_LOOKUP, PROGRESS, Head, Live, Row, amendment_lookup
-from turnlog.log.spans import BLOCK, forwards, merged, singly
+from turnlog.log.rows import LEASE, MANIFEST_LOOKUP, PROGRESS, Head, Live, amendment_lookup
+from turnlog.log.spans import BLOCK, merged, singly
+from turnlog.log.unpacking import Unreadable, filled, skeleton_of, whole_row
+from turnlog.projections.files import File, contents, file_part, shown_text
 from turnlog.projections.records import InFlight, Progress
 from turnlog.projections.state import State, restore
 
@@ -36,21 +39,42 @@ class Log:
         return list(map(Record, *self._columns(*spans)))
 
     def records(self, after: int = 0) -> Iterator[Record]:
-        return forwards(self, after + 1, self.head.position)
+        """Every event past a position. Files and large bodies are loaded one event at a time."""
+        for first in range(after + 1, self.head.position + 1, BLOCK):
+            headers, bodies = self._stored((first, min(first + BLOCK - 1, self.head.position)))
+            for header, body in zip(headers, bodies, strict=True):
+                yield Record(header, self._unpacked(header, body) if body and not body[-1] else body)
 
-    def rows(self, last: int) -> Iterator[Row]:
-        """Events as they are stored, with salts and hashes, unchecked."""
-        for first in range(1, last + 1, BLOCK):
-            yield from self.backend.rows(self.head, first, min(first + BLOCK - 1, last))
+    def without_files(self) -> "Log":
+        """The same log, for a reading that shows no file's bytes. Its bodies must never be sent or stored."""
+        return _WithoutFiles(self.backend, self.head)
 
-    def checked(self, first: int, last: int) -> list[Checked]:
+    def file(self, part_id: str) -> File:
+        """The file that a part of the transcript stands for. No other is loaded."""
+        message_id, *path = part_id.split(".")
+        record = self.without_files().find(message_id, "message", "queued")
+        header, position = record.header, record.header.seq
+        if (part := file_part(header, record.body, path)) and part.data:
+            [stored] = self._stored((position, position))[1]
+            record = Record(header, self._unpacked(header, stored, only_in=part.data))
+            part = file_part(header, record.body, path)
+        if record.erased:
+            raise TurnlogError("REDACTED", f"the message {message_id} has been erased")
+        if part is None:
+            raise TurnlogError(
+                "NOT_FOUND", f"{shown(part_id)} is not a file; take the id of a transcript's `file` part"
+            )
+        return contents(part, part_id)
+
+    def checked(self, first: int, last: int) -> Iterator[Checked]:
         """The events that have a row in this range, each checked against its digest and the row before it."""
         rows = [
             row for row in self.backend.rows(self.head, max(first - 1, 1), last) if row.header and row.hash
         ]
         hashes = {0: [GENESIS]} | {row.seq: [row.hash] for row in rows}
         check = self.backend.codec.check
-        return [check(row, hashes.get(row.seq - 1, ())) for row in rows if row.seq >= first]
+        whole = (whole_row(self.backend, self.head, row) for row in rows if row.seq >= first)
+        return (check(row, hashes.get(row.seq - 1, ())) for row in whole)
 
     def record(self, position: int) -> Record:
         return self.read((position, position))[0]
@@ -114,7 +138,7 @@ class Log:
             return None, Manifest(())
         # A regenerated turn has a manifest too, right after its rewind's. If that turn has an idempotency
         # key, it is not found as a manifest, so the next event is read as well.
-        for record in reversed(self.read((position, min(position + 1, at)))):
+        for record in reversed(self.without_files().read((position, min(position + 1, at)))):
             if manifest := manifest_of(record.header):
                 return record, manifest
         raise self._damaged(position)
@@ -144,6 +168,25 @@ class Log:
         return found
 
     def _columns(self, *spans: Span) -> tuple[list[Header], list[bytes]]:
+        headers, bodies = self._stored(*spans)
+        for index in [index for index, body in enumerate(bodies) if body and not body[-1]]:
+            bodies[index] = self._unpacked(headers[index], bodies[index])
+        return headers, bodies
+
+    def _unpacked(self, header: Header, stored: bytes, only_in: str | None = None) -> bytes:
+        try:
+            skeleton = skeleton_of(self.backend, self.head, header.seq, stored)
+            return self._filled(header, skeleton, only_in)
+        except Unreadable:
+            # A redaction may have taken the body, and its files with it, since the event was read.
+            if self._stored((header.seq, header.seq))[1] == [b""]:
+                return b""
+            raise self._damaged(header.seq) from None
+
+    def _filled(self, header: Header, skeleton: Skeleton, only_in: str | None) -> bytes:
+        return filled(self.backend, skeleton, only_in)
+
+    def _stored(self, *spans: Span) -> tuple[list[Header], list[bytes]]:
         columns = self.backend.codec.decode(self.backend.read(self.head, spans))
         expected = sum([last - first + 1 for first, last in spans])
         if columns and len(columns[0]) == expected and columns[0][-1].seq == spans[-1][1]:
@@ -169,3 +212,12 @@ class Log:
             f"event {position} of conversation {self.head.id!r} is missing or damaged; "
             "`turnlog verify` lists the damage and `turnlog export` saves the rest",
         )
+
+
+class _WithoutFiles(Log):
+    def _filled(self, header: Header, skeleton: Skeleton, only_in: str | None) -> bytes:
+        if skeleton.places:
+            return filled(self.backend, skeleton, shown_text(header, skeleton.text))
+        # Format 1 kept files in their bodies. They are dropped here, so that a page never holds them all.
+        bare = Skeleton.of(skeleton.text, lambda data: "")
+        return bare.text if bare.places and STUB not in shown_text(header, bare.text) else skeleton.text

@@ -147,9 +147,9 @@ def _read(backend: Backend, gap: Gap) -> list[tuple[MessageHeader, str]]:
 
     What is erased or damaged is left out, so that one bad row cannot stop every search; `verify` names it.
     """
-    log = Log(backend, Head(gap.id, gap.key, position=gap.last))
+    log = Log(backend, Head(gap.id, gap.key, position=gap.last)).without_files()
     try:
-        return _texts(log.read((gap.after + 1, gap.last)))
+        return _texts(log.records(gap.after))
     except Exception as error:  # a changed body can fail in any way; what is not damage fails again below
         if isinstance(error, TurnlogError) and error.code == "STORAGE_FAILED":
             raise

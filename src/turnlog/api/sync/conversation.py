@@ -289,6 +289,16 @@ class Conversation:
         """
         return drive(self._inner.transcript(at, limit=limit, before=before))
 
+    def file(self, part_id: str) -> turnlog.File:
+        """The bytes of a transcript's `file` part. It loads that one file.
+
+        >>> image = {"type": "image_url", "image_url": {"url": "data:image/gif;base64,R0lGODlh"}}
+        >>> _ = chat.append({"role": "user", "content": [image]})
+        >>> (chat.file((chat.transcript()).turns[-1].parts[0].id)).data
+        b'GIF89a'
+        """
+        return drive(self._inner.file(part_id))
+
     def events(self, after: int = 0) -> list[Event]:
         """The log past a position, abandoned branches included.
 

@@ -21,7 +21,7 @@ class Auditing(Topic):
         >>> [info.status for info in await chat.calls()]
         ['complete']
         """
-        return await self._read(lambda log: receipts.calls_in(log.records()))
+        return await self._read(lambda log: receipts.calls_in(log.without_files().records()))
 
     @overload
     async def replay(self, call_id: str, *, raw: Literal[False] = False) -> Json: ...

@@ -74,6 +74,17 @@ class Reading(Topic):
             checks.count("before", before, 0)
         return await self._chat.runtime.run(reading.transcript, self._chat, at, limit, before)
 
+    async def file(self, part_id: str) -> turnlog.File:
+        """The bytes of a transcript's `file` part. It loads that one file.
+
+        >>> image = {"type": "image_url", "image_url": {"url": "data:image/gif;base64,R0lGODlh"}}
+        >>> _ = await chat.append({"role": "user", "content": [image]})
+        >>> (await chat.file((await chat.transcript()).turns[-1].parts[0].id)).data
+        b'GIF89a'
+        """
+        checks.name("the part's id", part_id)
+        return await self._read(lambda log: log.file(part_id))
+
     async def events(self, after: int = 0) -> list[Event]:
         """The log past a position, abandoned branches included.
 

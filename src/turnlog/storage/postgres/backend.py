@@ -6,8 +6,9 @@ from msgspec.structs import astuple
 
 from turnlog.errors import TurnlogError, message_of
 from turnlog.log.events import Span
-from turnlog.log.rows import Block, Commit, Head, Live, Row
+from turnlog.log.rows import LARGE_BYTES, Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
+from turnlog.storage.postgres import files
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.index import PostgresIndex
 from turnlog.storage.postgres.notifications import Notifications
@@ -17,8 +18,10 @@ _HEAD = ", ".join(f"c.{name}" for name in Head.__struct_fields__)
 _OWN = "conversation = $1 AND key = $2"  # an id that was erased and used again has another key
 _READ_HEAD = f"SELECT {_HEAD} FROM turnlog_conversations c WHERE id = $1"
 _RANGE = f"FROM turnlog_events WHERE {_OWN} AND position BETWEEN $3 AND $4 ORDER BY position"
-_READ_ONE = f"SELECT header, body {_RANGE}"
-_READ_MANY = f"""SELECT header, body FROM unnest($3::bigint[], $4::bigint[]) AS span (first, last), LATERAL (
+_BODY = f"CASE WHEN octet_length(body) > {LARGE_BYTES} THEN decode('00', 'hex') ELSE body END"  # `rows.LARGE`
+_READ_ONE = f"SELECT header, {_BODY} {_RANGE}"
+_READ_MANY = f"""SELECT header, {_BODY}
+FROM unnest($3::bigint[], $4::bigint[]) AS span (first, last), LATERAL (
     SELECT * FROM turnlog_events WHERE {_OWN} AND position BETWEEN span.first AND span.last OFFSET 0
 ) AS event ORDER BY position"""
 _LOOK_UP = f"""SELECT position FROM turnlog_events
@@ -65,6 +68,12 @@ class PostgresBackend(Backend):
         """A log whose conversation's row is gone is known by its key alone."""
         return head.id or "".join(id for (id,) in self._run(_ID_OF_KEY, head.key))
 
+    def file(self, id: str) -> bytes | None:
+        return next((data for (data,) in self._run(files.READ, id)), None)
+
+    def file_salt(self) -> bytes:
+        return bytes(self._run("SELECT file_salt FROM turnlog_format")[0][0])
+
     def look_up(self, head: Head, lookup: str, at: int) -> int:
         found = self._run(_LOOK_UP, head.id, head.key, lookup, at)
         return found[0][0] if found else 0
@@ -87,7 +96,11 @@ class PostgresBackend(Backend):
         lost: list[bool] = []
         try:
             key: int = self._call(
-                "turnlog_commit", *astuple(head), *_columns(commit), on_lost_reply=lambda: lost.append(True)
+                "turnlog_commit",
+                *astuple(head),
+                *_columns(commit),
+                then=files.after_commit(commit),
+                on_lost_reply=lambda: lost.append(True),
             )
             if lost and not key:
                 key = self._key_if_stored(commit)
@@ -145,7 +158,12 @@ class PostgresBackend(Backend):
     def delete(self, head: Head) -> bool:
         lost: list[bool] = []
         deleted: bool = self._call(
-            "turnlog_delete", head.id, head.key, head.revision, on_lost_reply=lambda: lost.append(True)
+            "turnlog_delete",
+            head.id,
+            head.key,
+            head.revision,
+            then=files.after_delete(head.id, head.key),
+            on_lost_reply=lambda: lost.append(True),
         )
         if lost and not deleted:
             deleted = (self.head(head.id) or Head(head.id)).key != head.key

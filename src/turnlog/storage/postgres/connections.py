@@ -108,12 +108,21 @@ class Connections:
             time.sleep(min(waited / 10, 0.1))
         raise failure
 
-    def call(self, function: str, *values: Value, on_lost_reply: Callable[[], object] | None = None) -> Any:
-        """The result of one of the store's functions, all of which write."""
+    def call(
+        self,
+        function: str,
+        *values: Value,
+        then: tuple[str, tuple[Value, ...]] | None = None,
+        on_lost_reply: Callable[[], object] | None = None,
+    ) -> Any:
+        """The result of one of the store's functions, all of which write.
+
+        `then` is another function and its values. It takes that result first, in the same transaction.
+        """
         self.check_writable()
-        return self.run(calling(function, len(values)), *values, self._schema, on_lost_reply=on_lost_reply)[
-            0
-        ][0]
+        outer, more = then or ("", ())
+        sql = calling(function, len(values), outer, len(more))
+        return self.run(sql, *values, *more, self._schema, on_lost_reply=on_lost_reply)[0][0]
 
     def check_writable(self) -> None:
         if self._readonly:

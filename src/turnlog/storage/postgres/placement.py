@@ -41,10 +41,13 @@ def qualified(sql: str, schema: str) -> str:
 
 
 @cache
-def calling(function: str, count: int) -> str:
+def calling(function: str, count: int, outer: str = "", more: int = 0) -> str:
     """A statement that calls one of the store's functions with `count` values, and takes the schema last.
 
     The function's own statements go by the search path, so that is narrowed until the transaction ends.
+    An `outer` function is given the result, and then `more` values.
     """
-    values = ", ".join([f"${n}" for n in range(1, count + 1)])
-    return f"SELECT {function}({values}) FROM set_config('search_path', ${count + 1}, true)"
+    *values, schema = [f"${n}" for n in range(1, count + more + 2)]
+    call = f"{function}({', '.join(values[:count])})"
+    call = f"{outer}({', '.join([call, *values[count:]])})" if outer else call
+    return f"SELECT {call} FROM set_config('search_path', {schema}, true)"

@@ -16,15 +16,16 @@ from msgspec.structs import astuple, replace
 from turnlog import values
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Span
-from turnlog.log.rows import Block, Commit, Head, Live, Row
+from turnlog.log.rows import LARGE, LARGE_BYTES, Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
-from turnlog.storage.sqlite import erasable, index, purging
+from turnlog.storage.sqlite import erasable, files, index, purging
 from turnlog.storage.sqlite.commits import apply
 from turnlog.storage.sqlite.connections import Connections
 
 _HEAD = ", ".join(f"c.{name}" for name in Head.__struct_fields__)
 # The bodies are joined with nothing between them, and parted again by their sizes, so they may be any bytes.
-_BLOCK = """CAST(group_concat(header, char(10)) AS BLOB), CAST(group_concat(body, '') AS BLOB),
+_BLOCK = f"""CAST(group_concat(header, char(10)) AS BLOB),
+            CAST(group_concat(iif(length(CAST(body AS BLOB)) > {LARGE_BYTES}, NULL, body), '') AS BLOB),
             json_group_array(ifnull(length(CAST(body AS BLOB)), 0))"""
 _READ_ONE = f"SELECT {_BLOCK} FROM events WHERE slot BETWEEN ? AND ?"
 _READ_MANY = f"""SELECT {_BLOCK} FROM json_each(?2) AS span CROSS JOIN events
@@ -56,7 +57,7 @@ class SQLiteBackend(Backend):
         else:
             [(headers, bodies, sizes)] = self._all(_READ_MANY, base, values.encode(spans).decode())
         take = io.BytesIO(bodies).read
-        return Block(headers or b"", list(map(take, values.decode(sizes))))
+        return Block(headers or b"", [LARGE if n > LARGE_BYTES else take(n) for n in values.decode(sizes)])
 
     def rows(self, head: Head, first: int, last: int) -> list[Row]:
         found = self._all(
@@ -65,6 +66,12 @@ class SQLiteBackend(Backend):
             *(head.key << 32, first, last),
         )
         return [Row(*row) for row in found]
+
+    def file(self, id: str) -> bytes | None:
+        return next((data for (data,) in self._all(files.READ, id)), None)
+
+    def file_salt(self) -> bytes:
+        return bytes(self._all("SELECT file_salt FROM secrets")[0][0])
 
     def look_up(self, head: Head, lookup: str, at: int) -> int:
         found = self._all(
@@ -117,6 +124,7 @@ class SQLiteBackend(Backend):
             guarded = "DELETE FROM conversations WHERE key = ? AND revision = ?"
             if not connection.execute(guarded, (head.key, head.revision)).rowcount:
                 return False
+            files.release(connection, head.key)
             erasable.erase_events(connection, head.key)
             connection.execute("DELETE FROM live WHERE conversation = ?", (head.key,))
             index.forget_conversation(connection, head.key)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import astuple
 
 from turnlog.log.rows import Commit, Head
-from turnlog.storage.sqlite import erasable, index
+from turnlog.storage.sqlite import erasable, files, index
 
 _AT_ONCE = 128  # rows to a statement
 
@@ -45,7 +45,10 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
             settled += (key, work)
         for live in commit.live:
             kept += (key, live.work, live.n, time.time() + live.lease, live.data)
+        if commit.files:
+            files.keep(connection, key, commit.files)
         if commit.erased:
+            files.release(connection, key, commit.erased)
             for position in commit.erased:
                 erasable.replace_event(connection, key << 32 | position, salt=None, body=None)
             index.forget_events(connection, key, commit.erased)

@@ -1,0 +1,101 @@
+"""Files on PostgreSQL, and which events use them.
+
+A file is shared between conversations, so it is sharded by its own id and counts its users. The lock on its
+row orders a writer that adds a user and an erasure that takes the last one away.
+
+Each function takes the result of the commit or the deletion that it goes with, so the two are one statement
+and one transaction. A commit that neither has a file nor erases a body calls none of them.
+"""
+
+from turnlog.log.rows import Commit
+from turnlog.storage.postgres.wire import BIGINT, BYTEA, TEXT, Value, array
+
+_FUNCTION = "LANGUAGE plpgsql SET enable_seqscan = off"
+
+TABLES = f"""
+CREATE TABLE turnlog_files (id text COLLATE "C" PRIMARY KEY, users bigint NOT NULL, data bytea NOT NULL);
+ALTER TABLE turnlog_files ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0,
+    ALTER id SET STATISTICS 0;
+
+CREATE TABLE turnlog_file_uses (
+    conversation text COLLATE "C",
+    key bigint,
+    position bigint,
+    file text COLLATE "C",
+    PRIMARY KEY (conversation, key, position, file)
+);
+ALTER TABLE turnlog_file_uses ALTER file SET STATISTICS 0;
+
+ALTER TABLE turnlog_format ADD file_salt bytea, ADD data_key bytea;
+UPDATE turnlog_format SET file_salt = uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid());
+
+-- Whoever may read or write the events may do the same with their files.
+DO $$
+DECLARE
+    _grant record;
+BEGIN
+    FOR _grant IN SELECT (aclexplode(relacl)).* FROM pg_class WHERE oid = 'turnlog_events'::regclass LOOP
+        EXECUTE format(
+            'GRANT %s ON turnlog_files, turnlog_file_uses TO %s', _grant.privilege_type,
+            CASE _grant.grantee WHEN 0 THEN 'PUBLIC' ELSE _grant.grantee::regrole::text END
+        );
+    END LOOP;
+END $$;
+
+-- With no `_positions`, it releases the files of the whole conversation.
+CREATE FUNCTION turnlog_release_files(_done boolean, _id text, _key bigint, _positions bigint[])
+RETURNS boolean {_FUNCTION} AS $$
+DECLARE
+    _file text;
+    _users bigint;
+BEGIN
+    FOR _file, _users IN
+        WITH gone AS (
+            DELETE FROM turnlog_file_uses WHERE _done AND conversation = _id AND key = _key
+            AND (_positions IS NULL OR position = ANY (_positions)) RETURNING file
+        ) SELECT file, count(*) FROM gone GROUP BY file ORDER BY file
+    LOOP
+        UPDATE turnlog_files SET users = users - _users WHERE id = _file;
+        DELETE FROM turnlog_files WHERE id = _file AND users <= 0;
+    END LOOP;
+    RETURN _done;
+END $$;
+
+CREATE FUNCTION turnlog_change_files(
+    _key bigint, _id text, _released bigint[],
+    _files text[], _users bigint[], _data bytea[], _positions bigint[], _used text[]
+) RETURNS bigint {_FUNCTION} AS $$
+BEGIN
+    IF _key <> 0 AND _released IS NOT NULL THEN
+        PERFORM turnlog_release_files(true, _id, _key, _released);
+    END IF;
+    IF _key <> 0 AND _files IS NOT NULL THEN
+        INSERT INTO turnlog_files AS kept SELECT * FROM unnest(_files, _users, _data)
+        ON CONFLICT (id) DO UPDATE SET users = kept.users + excluded.users;
+        INSERT INTO turnlog_file_uses SELECT _id, _key, * FROM unnest(_positions, _used);
+    END IF;
+    RETURN _key;
+END $$;
+"""
+READ = "SELECT data FROM turnlog_files WHERE id = $1"
+
+Then = tuple[str, tuple[Value, ...]]  # a function, and what it takes after the result of another
+
+
+def after_commit(commit: Commit) -> Then | None:
+    if not (commit.files or commit.erased):
+        return None
+    files = sorted(commit.files, key=lambda file: file.id)  # so that all writers lock them in one order
+    return "turnlog_change_files", (
+        commit.head.id,
+        array(BIGINT, commit.erased),
+        array(TEXT, [file.id for file in files]),
+        array(BIGINT, [len(file.positions) for file in files]),
+        array(BYTEA, [file.data for file in files]),
+        array(BIGINT, [position for file in files for position in file.positions]),
+        array(TEXT, [file.id for file in files for _ in file.positions]),
+    )
+
+
+def after_delete(id: str, key: int) -> Then:
+    return "turnlog_release_files", (id, key, None)
