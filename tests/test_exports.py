@@ -15,7 +15,8 @@ PUBLIC = """
     Cancelled
     Compacted Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context
     ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry
-    Erased Event EventRef Explained Explanation Failure FormatName FormatTooNew Glimpse Hit ImportedBranch
+    Erased Event EventRef Explained Explanation Failure File
+    FormatName FormatTooNew Glimpse Hit ImportedBranch
     ImportedCompaction ImportedDetails ImportedMessage Ingested InvalidFile InvalidInput InvalidMessage
     InvalidOptions KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages
     MissingDependency NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild

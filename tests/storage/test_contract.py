@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.scripted import refused
-from turnlog.log.rows import Block, Commit, Head, Live, Row
+from turnlog.log.rows import LARGE, Block, Commit, Head, Live, Row
 from turnlog.storage import open_backend
 
 
@@ -49,7 +49,7 @@ def test_a_commit_comes_back_as_it_was_given(backend):
 def test_a_body_may_be_any_bytes(backend):
     bodies = [b"\0", b"\n\n", None, bytes(range(256)), b" \xff\xfe\0a \n", os.urandom(100_000)]
     head = apply(backend, step(Head("c"), *bodies))
-    assert backend.read(head, [(1, 6)]).bodies == [body or b"" for body in bodies]
+    assert backend.read(head, [(1, 6)]).bodies == [*(body or b"" for body in bodies[:5]), LARGE]
     assert backend.read(head, [(1, 2), (4, 5)]).bodies == bodies[:2] + bodies[3:5]
     assert [row.body for row in backend.rows(head, 1, 6)] == bodies
 

@@ -3,7 +3,7 @@
 `secure_delete` zeroes a row where it stands. But when SQLite rebalances a table or an index, it can leave old
 copies of rows in the unused part of a page, and nothing short of rewriting the table removes those. It
 rebalances after a delete, after a row grows, and after an insert anywhere but at the end. So text is never in
-an index, and a table that holds text is of one of two kinds.
+an index, and a table that holds text is of one of two kinds. `files.py` has a third way, for large rows.
 
 A table that grows with the store is never rebalanced. Rows are added at its end, and are then only blanked or
 overwritten at the same length. These are `events`, `search_buckets`, and `texts` for everything else.
