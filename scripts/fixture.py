@@ -68,6 +68,11 @@ def edits(chat: Conversation) -> None:
         raise KeyboardInterrupt
 
 
+def mirrored(chat: Conversation) -> None:
+    chat.mirror([user("Hello."), assistant("Hi."), user("Who?"), assistant("Mail bob@example.com.")])
+    chat.mirror([user("They said hello."), user("Who?"), assistant("Mail [address].")])
+
+
 def compactions(chat: Conversation) -> None:
     def summarise(request):
         sent[chat.calls()[-1].id] = {"system": request.system, "prompt": request.prompt}
@@ -116,6 +121,7 @@ def main() -> None:
                 edits(store.conversation("edited"))
             compactions(store.conversation("edited"))
             imported(store.conversation("imported"))
+            mirrored(store.conversation("mirrored"))
             store.search("shipped")  # so that the index is in the file too
             expected = {"requests": sent, "conversations": observed(store)}
             stem.with_suffix(".jsonl").write_bytes(b"".join(store.export(everything=True)))

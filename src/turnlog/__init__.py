@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from turnlog.api.turn import AsyncTurn as AsyncTurn
     from turnlog.audit.salvage import Problem as Problem
     from turnlog.audit.verifying import Report as Report
+    from turnlog.commands.mirroring import Mirrored as Mirrored
     from turnlog.commands.tools import ToolCall as ToolCall
     from turnlog.compaction.auto import AutoCompactor as AutoCompactor
     from turnlog.compaction.cancellation import Cancelled as Cancelled
@@ -117,6 +118,7 @@ _NAMES = {
     "api.turn": ("AsyncTurn",),
     "audit.salvage": ("Problem",),
     "audit.verifying": ("Report",),
+    "commands.mirroring": ("Mirrored",),
     "commands.tools": ("ToolCall",),
     "compaction.cancellation": ("Cancelled",),
     "compaction.contract": (

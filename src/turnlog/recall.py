@@ -7,7 +7,7 @@ from turnlog.api.conversation import AsyncConversation
 from turnlog.api.sync.conversation import Conversation
 from turnlog.errors import TurnlogError, shown
 from turnlog.log.derivation import stands_for
-from turnlog.log.events import ExcludeHeader, Header, MessageHeader
+from turnlog.log.events import ExcludeHeader, Header, MessageHeader, MirrorHeader
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message
 from turnlog.projections import recalled
@@ -91,6 +91,9 @@ def _answer(query: str, hits: set[int], history: list[Message], later: list[Even
         return headers.get(position) or MessageHeader(seq=position)
 
     targets = [header.target for header in headers.values() if isinstance(header, ExcludeHeader)]
+    targets += [
+        at for header in headers.values() if isinstance(header, MirrorHeader) for at in header.targets
+    ]
     excluded = {stands_for(header_at(target), header_at).seq for target in targets}
     allowed = hits - excluded
     found = {m.position: m for m in history if m.position in allowed and not _is_recall(m)}

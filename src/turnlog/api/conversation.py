@@ -6,12 +6,13 @@ from turnlog import checks
 from turnlog.api.topics.auditing import Auditing
 from turnlog.api.topics.compacting import Compacting
 from turnlog.api.topics.editing import Editing
+from turnlog.api.topics.mirroring import Mirroring
 from turnlog.api.topics.reading import Reading
 from turnlog.api.topics.writing import Writing
 from turnlog.engine.handle import Handle
 
 
-class AsyncConversation(Writing, Editing, Compacting, Reading, Auditing):
+class AsyncConversation(Writing, Mirroring, Editing, Compacting, Reading, Auditing):
     """A cheap handle on one conversation, which comes into being with its first write.
 
     The examples of its methods begin from this `store`, `chat`, `turn` and `call`:

@@ -17,6 +17,7 @@ from turnlog.log.events import (
     FieldsHeader,
     ForkHeader,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     Record,
@@ -142,6 +143,8 @@ def _detail(event: Event) -> str:
             return f"the request of the call at {header.call}"
         case RewindHeader():
             return f"to position {header.to}"
+        case MirrorHeader():
+            return "the program changed its history"
         case RedactHeader():
             return "erased " + ", ".join(map(str, header.erased))
         case ForkHeader():

@@ -25,16 +25,23 @@ def exclude(batch: Batch, message_id: str, part: int | None) -> int:
     return put_in_place_of(batch, target, rest)
 
 
-def put_in_place_of(batch: Batch, target: int, rest: Message | None) -> int:
+def put_in_place_of(batch: Batch, target: int, rest: Message | None, *, is_replaced: bool = False) -> int:
     """Exclude the message at a position. `rest` is what is left of it, where only a part goes."""
     stand_in = batch.add_derived(rest, ((target, target),), original=target).position if rest else 0
     state = batch.state
     excluded = tuple(sorted({**dict(state.manifest.excluded), target: stand_in}.items()))
+    replaced = tuple(
+        sorted({**dict(state.manifest.replaced), **({target: stand_in} if is_replaced else {})}.items())
+    )
     messages = surviving(batch, batch.position, state.messages, excluded, applied=state.manifest.excluded)
     same = [m.position for m in messages] == [m.position for m in state.messages]
     prefix_changed_at = state.prefix_changed_at if same else batch.position + 1
     batch.add_manifest(
-        ExcludeHeader(target=target), messages, excluded=excluded, prefix_changed_at=prefix_changed_at
+        ExcludeHeader(target=target),
+        messages,
+        excluded=excluded,
+        replaced=replaced,
+        prefix_changed_at=prefix_changed_at,
     )
     return batch.position
 

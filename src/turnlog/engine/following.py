@@ -13,9 +13,11 @@ from turnlog.engine.watcher import Watch
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Manifest, Record, Span
 from turnlog.log.rows import PROGRESS
+from turnlog.log.spans import Source, forwards
 from turnlog.projections.feed import Feed
 from turnlog.projections.reader import Log
 from turnlog.projections.records import InFlight
+from turnlog.projections.replacements import shown
 from turnlog.projections.updates import Update
 from turnlog.projections.views import Cursor
 
@@ -55,11 +57,13 @@ class _Follower:
     """One reader's place. `poll` blocks."""
 
     _log: Log
+    _shown: Source  # the log with no text that has since been replaced, however far back the reader is
 
     def __init__(self, chat: Handle, cursor: Cursor) -> None:
         self.watch = Watch(chat.id)
         self._chat, self._cursor = chat, cursor
         self._feed: Feed | None = None
+        self._checkpoint, self._manifest = 0, Manifest(())
         self._in_flight = InFlight()
         self._expiry = math.inf  # a lease runs out with no commit, so then the live rows are read again
         self._backlog: Iterator[Update] = iter(())
@@ -70,7 +74,7 @@ class _Follower:
         return min(max(self._expiry - time.monotonic(), 0.001), _LONGEST_WAIT)
 
     def read(self, *spans: Span) -> list[Record]:
-        return self._log.read(*spans)
+        return self._shown.read(*spans)
 
     def manifest(self, at: int) -> tuple[Record | None, Manifest]:
         return self._log.manifest(at)
@@ -88,10 +92,19 @@ class _Follower:
         self._backlog = self._catch_up(self._feed)
         return list(islice(self._backlog, _AT_ONCE))
 
+    def _read_anew(self) -> None:
+        self._log, self._in_flight = snapshot(self._chat)
+        if self._log.head.checkpoint != self._checkpoint:
+            self._checkpoint, self._manifest = (
+                self._log.head.checkpoint,
+                self._log.manifest(self._log.head.position)[1],
+            )
+        self._shown = shown(self._log, self._manifest)
+
     def _begin(self) -> Feed:
         chat = self._chat
         chat.engine.watcher.add(self.watch)
-        self._log, self._in_flight = snapshot(chat)
+        self._read_anew()
         at = self._log.check(self._cursor.position)
         running = (
             chat.engine.open_work(self._log) if at == self._log.head.position else self._log.state(at)
@@ -111,11 +124,11 @@ class _Follower:
             if self._chat.log().head.hash == known.hash:
                 self._log = log
                 return True
-        self._log, self._in_flight = snapshot(self._chat)
+        self._read_anew()
         if known.key not in (0, self._log.head.key):
             raise TurnlogError("NOT_FOUND", f"conversation {known.id!r} was erased while it was followed")
         return True
 
     def _catch_up(self, feed: Feed) -> Iterator[Update]:
-        yield from feed.events(self._log.records(feed.position), self._in_flight)
+        yield from feed.events(forwards(self, feed.position + 1, self._log.head.position), self._in_flight)
         yield from feed.live(self._in_flight)

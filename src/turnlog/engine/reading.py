@@ -4,6 +4,7 @@ from turnlog.engine.handle import Handle
 from turnlog.projections import receipts
 from turnlog.projections.reader import Log
 from turnlog.projections.records import InFlight
+from turnlog.projections.replacements import shown
 from turnlog.projections.transcript import read_transcript
 from turnlog.projections.views import Transcript
 from turnlog.values import Json
@@ -30,7 +31,8 @@ def transcript(chat: Handle, at: int | None, limit: int | None, before: int | st
     position = log.check(at)
     if isinstance(before, str):
         before = log.find(before, "turn", "message", "compaction").header.seq
-    return read_transcript(log, position, log.manifest(position)[1], in_flight, limit, before)
+    manifest = log.manifest(position)[1]
+    return read_transcript(shown(log, manifest), position, manifest, in_flight, limit, before)
 
 
 def replay(log: Log, call_id: str, raw: bool = False) -> Json | bytes:

@@ -19,6 +19,7 @@ from turnlog.log.events import (
     ForkHeader,
     Header,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     QueuedHeader,
@@ -112,6 +113,7 @@ class MessageTree:
                 | PauseHeader()
                 | ResumeHeader()
                 | ExcludeHeader()
+                | MirrorHeader()
                 | PinHeader()
                 | RedactHeader()
                 | ForkHeader()

@@ -70,6 +70,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     prefix_changed_at: int = field(default=0, name="stale_before")
     pinned: tuple[int, ...] = ()
     excluded: tuple[tuple[int, int], ...] = ()  # a message, and what stands in for it (0: nothing)
+    replaced: tuple[tuple[int, int], ...] = ()  # the same, where front ends must not get the old text either
     dropped: Spans = ()  # left out for want of a summary, and owed to the next one
     windows: tuple[tuple[str, int], ...] = ()  # a model, and the context window that its refusal showed
     siblings: tuple[tuple[int, int], ...] = ()  # a turn that was switched back to, and an alternative to it
@@ -126,6 +127,7 @@ class MessageHeader(BaseHeader, tag="message"):
     batch: int = 0  # with `key`: how many messages that append held
     usage: Usage | None = None  # of an imported reply, which has no call to hold it
     slot: int = 0  # of a result for a call with no id: which of the step's calls of that name, from 1
+    mirrored: bool = False  # it came from the list of a program that keeps its own history
     ref: str | None = None  # what it is a copy of: a record of an imported file, or another message's id
 
 
@@ -231,6 +233,14 @@ class ExcludeHeader(BaseHeader, tag="exclude"):
     manifest: Manifest | None = None
 
 
+class MirrorHeader(BaseHeader, tag="mirror"):
+    """A program that keeps its own history has rewritten, trimmed or summarised it."""
+
+    held: Spans = ()  # the program's list. The context may differ, as by turnlog's own compaction
+    targets: tuple[int, ...] = ()  # the messages that it has now replaced, taken back or restored
+    manifest: Manifest | None = None
+
+
 class PinHeader(BaseHeader, tag="pin"):
     target: int = 0
     pinned: bool = True
@@ -269,6 +279,7 @@ Header = (
     | ResumeHeader
     | RewindHeader
     | ExcludeHeader
+    | MirrorHeader
     | PinHeader
     | RedactHeader
     | UpdateHeader

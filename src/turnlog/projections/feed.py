@@ -20,6 +20,7 @@ from turnlog.log.events import (
     ExcludeHeader,
     Manifest,
     MessageHeader,
+    MirrorHeader,
     Record,
     RedactHeader,
     RewindHeader,
@@ -58,7 +59,9 @@ class Feed:
         """The updates for the events that follow `position`."""
         for step in _steps(records):
             header = step[0].header
-            if isinstance(header, RewindHeader | RedactHeader | ExcludeHeader):
+            if isinstance(header, RewindHeader | RedactHeader | ExcludeHeader) or (
+                isinstance(header, MirrorHeader) and header.targets
+            ):
                 yield self._restate(header, in_flight)
             else:
                 yield from self._step(step, in_flight)
@@ -121,11 +124,14 @@ class Feed:
             views = [self._view(turn, keep, in_flight) for turn, _ in changed]
             yield self._update("turn", turns=views, keep=keep, removed=list(before))
 
-    def _restate(self, header: RewindHeader | RedactHeader | ExcludeHeader, in_flight: InFlight) -> Update:
+    def _restate(
+        self, header: RewindHeader | RedactHeader | ExcludeHeader | MirrorHeader, in_flight: InFlight
+    ) -> Update:
         """The past has changed, so the transcripts on both sides of the event are compared."""
         # A redaction reaches alternatives too, which any turn may have. Like it, this reads the whole log.
         limit = None if isinstance(header, RedactHeader) else _RECENT
-        reach = header.target if isinstance(header, ExcludeHeader) else header.seq
+        replaced = header.targets if isinstance(header, MirrorHeader) else ()
+        reach = header.target if isinstance(header, ExcludeHeader) else min(replaced, default=header.seq)
         while True:
             old, new = (
                 read_transcript(self._source, at, self._manifest_at(at), None, limit, None)
@@ -139,7 +145,7 @@ class Feed:
                 break
             limit *= 4
         shared = both[0].position if both and (old.earlier or new.earlier) else 0
-        erased = header.erased if isinstance(header, RedactHeader) else ()
+        erased = header.erased if isinstance(header, RedactHeader) else replaced
         turns = [t for t in new.turns if t.position >= shared and (held.get(t.id) != t or _holds(t, erased))]
         stay = {turn.id for turn in new.turns}
         removed = [turn.id for turn in old.turns if turn.position >= shared and turn.id not in stay]
@@ -148,7 +154,7 @@ class Feed:
         self._move(header.seq)
         running = {turn.id: turn for _, turn, _ in self._fold.open.values()}
         turns = [self._view(running[t.id], 0, in_flight) if t.id in running else t for t in turns]
-        kind: Any = header.kind
+        kind: Any = "exclude" if replaced else header.kind
         return self._update(kind, turns=turns, removed=removed)
 
     def _say(self, reply: int, id: str, turn: TranscriptTurn, deltas: Iterable[Delta]) -> Iterator[Update]:

@@ -22,6 +22,7 @@ from turnlog.log.events import (
     Header,
     Manifest,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     Receipt,
@@ -115,7 +116,14 @@ class Ledger:
                     return f"it is message {count + 1}, and says {header.n}"
             case RewindHeader() if not 0 <= header.to < header.seq:
                 return f"it rewinds to position {header.to}, which does not lie before it"
-            case TurnHeader() | CompactionHeader() | RewindHeader() | ExcludeHeader() | RedactHeader():
+            case (
+                TurnHeader()
+                | CompactionHeader()
+                | RewindHeader()
+                | ExcludeHeader()
+                | MirrorHeader()
+                | RedactHeader()
+            ):
                 return self._unsound(header.manifest, count) if header.manifest else ""
             case AmendHeader():
                 if self._running.get(header.call, "")[:1] != ("call",):

@@ -15,6 +15,7 @@ from turnlog.formats.base import Rendering
 from turnlog.log.events import Header, Record, Spans
 from turnlog.log.messages import Message
 from turnlog.log.spans import Source
+from turnlog.projections.held import Held
 from turnlog.projections.last_step import LastStep, OpenCall
 from turnlog.projections.receipts import Listing
 from turnlog.projections.state import State
@@ -40,6 +41,7 @@ class _Rendered(NamedTuple):
 class Memo:
     def __init__(self) -> None:
         self.last_sent = SentRequest()  # set only once its call is committed
+        self.held = Held()  # likewise
         self._lock = threading.Lock()
         self._rendered: dict[str, _Rendered] = {}  # by format
         self._parts: list[Record] = []  # the shared list that `_by_body` indexes

@@ -22,6 +22,7 @@ from turnlog.log.events import (
     Header,
     Manifest,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     QueuedHeader,
@@ -202,7 +203,7 @@ class State(Struct, kw_only=True):
                     self.pinned | {header.target} if header.pinned else self.pinned - {header.target}
                 )
                 self.changed = header.seq
-            case RewindHeader() | ExcludeHeader() | RedactHeader():
+            case RewindHeader() | ExcludeHeader() | MirrorHeader() | RedactHeader():
                 pass  # their manifests say all that they change
             case AmendHeader() | UpdateHeader() | ForkHeader():
                 pass  # they leave the context as it is

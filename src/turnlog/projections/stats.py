@@ -17,6 +17,7 @@ from turnlog.log.events import (
     ForkHeader,
     Header,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     QueuedHeader,
@@ -100,6 +101,7 @@ def count(headers: Iterable[Header]) -> Stats:
                 | ResumeHeader()
                 | RewindHeader()
                 | ExcludeHeader()
+                | MirrorHeader()
                 | PinHeader()
                 | UpdateHeader()
                 | ForkHeader()

@@ -19,6 +19,7 @@ from turnlog.log.events import (
     ForkHeader,
     Header,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     QueuedHeader,
@@ -99,6 +100,7 @@ class TurnFold:
                 FieldsHeader()
                 | AmendHeader()
                 | ExcludeHeader()
+                | MirrorHeader()
                 | PinHeader()
                 | RedactHeader()
                 | UpdateHeader()

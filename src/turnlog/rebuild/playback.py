@@ -36,6 +36,7 @@ from turnlog.log.events import (
     FieldsHeader,
     ForkHeader,
     MessageHeader,
+    MirrorHeader,
     Origin,
     PauseHeader,
     PinHeader,
@@ -141,7 +142,9 @@ class Playback:
             record = self._next = self._next or next(self._records, None)
             header = record and record.header
             # These read the scratch log, or depend on how the copies so far have left the turn.
-            alone = isinstance(header, RewindHeader | ExcludeHeader | TurnHeader | CompactionHeader)
+            alone = isinstance(
+                header, RewindHeader | ExcludeHeader | MirrorHeader | TurnHeader | CompactionHeader
+            )
             if not header or alone or header.seq in self._steps or begins_turn(header):
                 self._commit(copies)
                 if trigger := self._due(record):
@@ -231,12 +234,16 @@ class Playback:
             case RewindHeader():
                 rewind(batch, moved(header.to).position)
                 return moved(header.to)
-            case ExcludeHeader():
-                if header.manifest and (target := self._original(header.target)):
-                    stand_in = dict(header.manifest.excluded)[header.target]
-                    rest = stored_messages(self._source, filter(None, [stand_in]))
-                    left = rest[0] if rest and not rest[0].header.flags & Flag.ERASED else None
-                    excluding.put_in_place_of(batch, moved(target).position, left)
+            case ExcludeHeader() | MirrorHeader():
+                # A program's own trimming is a policy, which the rebuild's takes the place of.
+                stand_ins = dict(header.manifest.excluded) if header.manifest else {}
+                for named in header.targets if isinstance(header, MirrorHeader) else [header.target]:
+                    if named in stand_ins and (target := self._original(named)):
+                        rest = stored_messages(self._source, filter(None, [stand_ins[named]]))
+                        left = rest[0] if rest and not rest[0].header.flags & Flag.ERASED else None
+                        excluding.put_in_place_of(
+                            batch, moved(target).position, left, is_replaced=isinstance(header, MirrorHeader)
+                        )
             case PinHeader():
                 if target := self._original(header.target):
                     batch.add(

@@ -15,6 +15,7 @@ from turnlog.log.events import (
     ForkHeader,
     Header,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     Receipt,
@@ -133,6 +134,7 @@ class _Page:
                 | ResumeHeader()
                 | RewindHeader()
                 | ExcludeHeader()
+                | MirrorHeader()
                 | PinHeader()
                 | RedactHeader()
                 | UpdateHeader()

@@ -11,11 +11,12 @@ from turnlog.api.blocking import iterate
 from turnlog.api.conversation import AsyncConversation
 from turnlog.api.sync.call import Call
 from turnlog.api.sync.turn import Turn
+from turnlog.commands.mirroring import Mirrored
 from turnlog.commands.recording import Edit
 from turnlog.compaction.contract import Compaction, Compactor
 from turnlog.engine.runtime import drive
 from turnlog.log.format_table import FormatName
-from turnlog.log.messages import Message, Messages
+from turnlog.log.messages import Message, MessageLike, Messages
 from turnlog.projections.context import Context
 from turnlog.projections.records import Event
 from turnlog.projections.views import Transcript
@@ -163,6 +164,32 @@ class Conversation:
         >>> ingested = store.conversation("c-2").ingest([entry])
         """
         return drive(self._inner.ingest(entries))
+
+    def mirror(self, messages: Iterable[MessageLike], *, format: FormatName | None = None) -> Mirrored:
+        """Bring the conversation in step with the whole list that a program or framework now holds.
+
+        New messages are appended. What it rewrote, trimmed or summarised becomes one change of context.
+
+        >>> question = {"role": "user", "content": "Where is my order?"}
+        >>> (chat.mirror([question, {"role": "assistant", "content": "[withheld]"}])).changed
+        True
+        >>> (chat.transcript()).turns[0].parts[-1].text
+        '[withheld]'
+        """
+        return drive(self._inner.mirror(messages, format=format))
+
+    def mirror_turn(
+        self, messages: Iterable[MessageLike], *, format: FormatName | None = None, timeout: float = 30.0
+    ) -> Turn:
+        """A turn that begins with a `mirror`. Its request is the user's new messages at the end of the list.
+
+        If the list has gone back to an earlier request, or has edited one, it replaces that turn.
+
+        >>> held = [*chat.history(), turnlog.Message.user("When will it come?")]
+        >>> with chat.mirror_turn(held) as turn, turn.call(model="any") as call:
+        ...     call.complete("Tomorrow.")
+        """
+        return Turn(self._inner.mirror_turn(messages, format=format, timeout=timeout))
 
     def pop(self) -> Message | None:
         """Take the last message off the context and give it, in one event. The log still has it.

@@ -20,6 +20,7 @@ from turnlog.log.events import (
     ForkHeader,
     Header,
     MessageHeader,
+    MirrorHeader,
     PauseHeader,
     PinHeader,
     Record,
@@ -116,6 +117,7 @@ class _Search:
                 | ResumeHeader()
                 | RewindHeader()
                 | ExcludeHeader()
+                | MirrorHeader()
                 | PinHeader()
                 | RedactHeader()
                 | ForkHeader()
