@@ -1,11 +1,12 @@
 """Checks of the plain arguments that callers give."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from turnlog.errors import InvalidOptions, shown
+from turnlog.errors import InvalidOptions, LimitExceeded, shown
 
 MAX_NAME_BYTES = 1024
+MAX_LABELS = 50
 _YEAR_9999 = 253_370_764_800  # in seconds since 1970; a `datetime` goes little further
 
 
@@ -27,6 +28,25 @@ def name(what: str, value: object) -> str:
 
 def optional_name(what: str, value: object) -> str | None:
     return None if value is None else name(what, value)
+
+
+def labels(given: object) -> dict[str, str | None]:
+    """Labels to set or to select by. `None` stands for the lack of one."""
+    if not isinstance(given, Mapping):
+        raise InvalidOptions(f"labels is {shown(given)}, and must be a dict such as {{'tenant': 'acme'}}")
+    if len(given) > MAX_LABELS:
+        raise LimitExceeded(
+            "LIMIT_EXCEEDED", f"there are {len(given):,} labels, and the limit is {MAX_LABELS}"
+        )
+    return {label(key): optional_name(f"the label {shown(key)}", value) for key, value in given.items()}
+
+
+def label(value: object) -> str:
+    """A label's name. On the command line, `=` parts it from its value, and `,` from the next name."""
+    checked = name("a label's name", value)
+    if "=" in checked or "," in checked:
+        raise InvalidOptions(f"a label's name is {shown(value)}, and must hold no '=' or ','")
+    return checked
 
 
 def optional_function(what: str, value: object, argument: str) -> None:

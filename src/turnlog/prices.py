@@ -44,7 +44,7 @@ class Price(Struct, frozen=True):
 
     def cost(self, usage: Usage, calls: int = 1) -> float:
         """Dollars for `usage`, which is the sum over this many calls."""
-        read, written = usage.cached_tokens, getattr(usage, "cache_write_tokens", 0)
+        read, written = usage.cached_tokens, usage.cache_write_tokens
         per_million = (
             max(0, usage.input_tokens - read - written) * self.input
             + read * (self.input if self.cached is None else self.cached)

@@ -5,22 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Self
 
+from msgspec.structs import replace
+
 import turnlog
 from turnlog import checks, formats
+from turnlog.api import selecting
 from turnlog.api.conversation import AsyncConversation
-from turnlog.audit.salvage import Selection
+from turnlog.api.selecting import Labels, Owner, Time, scope
 from turnlog.compaction.contract import Compaction, Compactor, configure
 from turnlog.engine import listing
 from turnlog.engine.cache import DEFAULT_BYTES
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
-from turnlog.errors import InvalidOptions, TurnlogError, shown
+from turnlog.errors import InvalidOptions, TurnlogError
 from turnlog.log.format_table import FormatName
+from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
 
 
@@ -65,6 +69,11 @@ class AsyncStore:
 
         return AsyncRuntime(self._engine)
 
+    def _select(
+        self, owner: Owner, labels: Labels, since: Time, until: Time, ids: Iterable[str] = ()
+    ) -> Selection:
+        return selecting.selection(self._engine.clock, owner, labels, since, until, ids)
+
     async def __aenter__(self) -> Self:
         try:
             await self._runtime.run(lambda: self._engine.backend)
@@ -94,17 +103,25 @@ class AsyncStore:
 
         >>> chat = store.conversation("c-2", owner="ada", format="anthropic")
         """
-        id, scope = checks.name("the conversation's id", id), _scope("owner", owner)
-        return AsyncConversation(Handle(self._runtime, id, scope, formats.get(format).name, self._compaction))
+        id, theirs = checks.name("the conversation's id", id), scope("owner", owner)
+        return AsyncConversation(
+            Handle(self._runtime, id, theirs, formats.get(format).name, self._compaction)
+        )
 
     async def conversations(
         self,
         *,
-        owner: str | EllipsisType = ...,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
         limit: int | None = None,
         after: turnlog.ConversationInfo | str | None = None,
     ) -> list[turnlog.ConversationInfo]:
         """Conversations, newest first. `after` is the last of the page before, its cursor or its id.
+
+        They match all of `owner`, `labels`, `since` and `until` that are given. In `labels`, `None` means
+        that a conversation does not have the label. A timedelta is so long ago.
 
         >>> [info.id for info in await store.conversations(owner="ada", limit=20)]
         ['c-1']
@@ -115,55 +132,74 @@ class AsyncStore:
             after = after.cursor
         elif after is not None and not (isinstance(after, str) and after.isprintable()):
             checks.name("after", after)
-        return await self._runtime.run(listing.page, self._engine, _scope("owner", owner), limit, after)
+        return await self._runtime.run(
+            listing.page, self._engine, self._select(owner, labels, since, until), limit, after
+        )
 
     async def erase(
         self,
         *,
         conversation: str | EllipsisType = ...,
-        owner: str | EllipsisType = ...,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
         older_than: timedelta | datetime | EllipsisType = ...,
     ) -> list[str]:
         """Remove for good the conversations that match all that is given, and give their ids.
+
+        `older_than` is another word for `until`.
 
         >>> await store.erase(owner="ada")
         ['c-1']
         """
         from turnlog.erasure import erasing
 
-        if conversation is ... and owner is ... and older_than is ...:
+        named = () if conversation is ... else (scope("conversation", conversation) or "",)
+        selection = self._select(owner, labels, since, until, named)
+        if older_than is not ...:
+            before = selecting.moment("older_than", older_than, self._engine.clock)
+            selection = replace(selection, until=min(selection.until, before))
+        if replace(selection, labels=selection.required_labels).is_everything:
             raise InvalidOptions(
-                "erase needs `conversation`, `owner` or `older_than`; it never erases everything"
+                "erase needs `conversation`, `owner`, `older_than` or a label with a value; "
+                "it never erases everything"
             )
-        if isinstance(older_than, timedelta) and older_than >= timedelta():
-            with suppress(OverflowError):
-                older_than = datetime.fromtimestamp(self._engine.clock(), UTC) - older_than
-        if not isinstance(older_than, datetime | EllipsisType):
-            raise InvalidOptions(
-                f"older_than is {shown(older_than)}, and must be a datetime, or a positive timedelta "
-                "of less than 2,000 years"
-            )
-        scope = _scope("conversation", conversation), _scope("owner", owner)
-        before = None if older_than is ... else older_than
-        return await self._runtime.run(erasing.erase, self._engine, *scope, before)
+        return await self._runtime.run(erasing.erase, self._engine, selection)
 
     async def search(
-        self, text: str, *, owner: str | EllipsisType = ..., limit: int = 20, fresh: bool = True
+        self,
+        text: str,
+        *,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        limit: int = 20,
+        fresh: bool = True,
     ) -> list[turnlog.Hit]:
         """Messages that hold all the words of `text`. With `fresh`, what is new is indexed first.
+
+        `since` and `until` bound the time of the message.
 
         >>> [hit.conversation for hit in await store.search("order", owner="ada")]
         ['c-1']
         """
         from turnlog.search import searching
 
-        scope = _scope("owner", owner)
-        return await self._runtime.run(searching.search, self._engine, text, scope, None, limit, fresh)
+        selection = self._select(owner, labels, since, until)
+        return await self._runtime.run(searching.search, self._engine, text, selection, limit, fresh)
 
     async def verify(
-        self, *conversations: str, owner: str | EllipsisType = ..., head: str | None = None
+        self,
+        *conversations: str,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        head: str | None = None,
     ) -> turnlog.Report:
-        """Check the logs that are named, or an owner's, or else all, and replay every receipt.
+        """Check the logs that are named or selected, or else all, and replay every receipt.
 
         `head` is a hash that was kept elsewhere: the one named log must still hold it.
 
@@ -172,16 +208,22 @@ class AsyncStore:
         """
         from turnlog.audit import verifying
 
-        return await self._runtime.run(verifying.verify, self._engine, _selection(conversations, owner), head)
+        selection = self._select(owner, labels, since, until, conversations)
+        if head is not None and selection != Selection(selection.ids, selection.owner):
+            raise InvalidOptions("a head belongs to one conversation; give no labels, since or until with it")
+        return await self._runtime.run(verifying.verify, self._engine, selection, head)
 
     def export(
         self,
         *conversations: str,
-        owner: str | EllipsisType = ...,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
         everything: bool = False,
         damaged: Callable[[turnlog.Problem], object] | None = None,
     ) -> AsyncIterator[bytes]:
-        """The logs that are named, or an owner's, or `everything`, as JSON Lines that `restore` reads back.
+        """The logs that are named or selected, or `everything`, as JSON Lines that `restore` reads back.
 
         Damage raises STORE_DAMAGED, unless `damaged` is there to be told of it: then the rest is exported.
 
@@ -190,11 +232,13 @@ class AsyncStore:
         from turnlog.export import exporting
 
         checks.optional_function("damaged", damaged, "one problem")
-        if everything is not (not conversations and owner is ...):
+        selection = self._select(owner, labels, since, until, conversations)
+        if everything is not selection.is_everything:
             raise InvalidOptions(
-                "export needs ids or `owner`, or else `everything=True` by itself for the whole store"
+                "export needs ids, `owner`, `labels`, `since` or `until`, "
+                "or else `everything=True` by itself for the whole store"
             )
-        return exporting.export(self._runtime, _selection(conversations, owner), damaged)
+        return exporting.export(self._runtime, selection, damaged)
 
     async def restore(self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...) -> turnlog.Restored:
         """Take in an export. Events that are here already are passed over, so it can be run again.
@@ -207,7 +251,7 @@ class AsyncStore:
         """
         from turnlog.export import exporting
 
-        return await self._runtime.run(exporting.restore, self._engine, lines, _scope("owner", owner))
+        return await self._runtime.run(exporting.restore, self._engine, lines, scope("owner", owner))
 
     async def reindex(self) -> None:
         """Build the conversation list and the search index again from the logs.
@@ -227,15 +271,3 @@ def _path(target: str | os.PathLike[str]) -> str:
     raise InvalidOptions(
         "the store's target must be a file path, a postgresql:// URL or ':memory:', or else a Backend"
     )
-
-
-def _selection(conversations: Iterable[str], owner: str | EllipsisType) -> Selection:
-    ids = tuple([checks.name("a conversation's id", id) for id in conversations])
-    return Selection(ids, _scope("owner", owner))
-
-
-def _scope(what: str, value: str | EllipsisType) -> str | None:
-    """Leaving it out means all. `None` is refused, so that a missing user id never widens a query."""
-    if value is None:
-        raise InvalidOptions(f"{what} is None, and must be text; only leaving it out means any {what}")
-    return None if value is ... else checks.name(what, value)

@@ -1,8 +1,9 @@
 """Building all that is derived again from the logs: the conversation list, the lookups, the search index."""
 
-from turnlog.audit.salvage import Problem, Selection, Stored, inspect_rows, stored_logs
+from turnlog.audit.salvage import Problem, Stored, inspect_rows, stored_logs
 from turnlog.engine.commit_loop import Engine
 from turnlog.log.rows import Head, advanced, lookup_of
+from turnlog.projections.selection import Selection
 from turnlog.search import searching
 from turnlog.storage.contract import Backend
 

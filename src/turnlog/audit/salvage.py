@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from turnlog.engine.commit_loop import owned
+from turnlog.engine.selecting import selected
 from turnlog.errors import TurnlogError
 from turnlog.log.codec import Checked, link
 from turnlog.log.events import GENESIS
@@ -16,6 +16,7 @@ from turnlog.log.row_reader import RowReader
 from turnlog.log.rows import Head, Row
 from turnlog.log.spans import BLOCK
 from turnlog.log.unpacking import whole_row
+from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
 
 _BLOCK_BYTES = 4 * 1024 * 1024  # the size that a read aims for, so that large bodies come a few at a time
@@ -67,19 +68,10 @@ class Stored(Struct):
         return _missing(self.last + 1, self.head.position) if self.head.position > self.last else None
 
 
-class Selection(Struct, frozen=True):
-    """The named logs, which must be the owner's, or else all of that owner's, or else the whole store."""
-
-    ids: tuple[str, ...] = ()
-    owner: str | None = None
-
-
 def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Problem]:
     """The selected logs. Those of the whole store include any that the list has lost."""
-    if selection.ids or selection.owner:
-        heads = [_named(backend, id, selection.owner) for id in dict.fromkeys(selection.ids)] or sorted(
-            (head for head, _ in backend.heads(owner=selection.owner)), key=lambda head: head.key
-        )
+    if not selection.is_everything:
+        heads = selected(backend, selection)
         yield from filter(None, (Stored(head, head.position).again(backend) for head in heads))
         return
     after = 0
@@ -98,13 +90,6 @@ def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Pro
             rest = []
         yield from filter(None, (_stored(backend, head, head.position).again(backend) for head in rest))
         yield Problem("", 0, error.message)
-
-
-def _named(backend: Backend, name: str, owner: str | None) -> Head:
-    head = backend.head(name)
-    if head is None:
-        raise TurnlogError("NOT_FOUND", f"there is no conversation {name!r}; `turnlog list` shows them all")
-    return owned(head, owner)
 
 
 def _stored(backend: Backend, head: Head, last: int) -> Stored:

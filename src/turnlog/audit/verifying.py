@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnlog.audit.salvage import UNEXPLAINED, UNLISTED, Problem, Selection, Stored, inspect_rows, stored_logs
+from turnlog.audit.salvage import UNEXPLAINED, UNLISTED, Problem, Stored, inspect_rows, stored_logs
 from turnlog.engine.commit_loop import Engine
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.events import AmendHeader, CallHeader, Header, Receipt
@@ -16,6 +16,7 @@ from turnlog.log.rows import Head, Row, advanced, lookup_of
 from turnlog.projections import receipts
 from turnlog.projections.integrity import Ledger
 from turnlog.projections.reader import Log
+from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
 
 _REINDEX = "; `turnlog reindex` rebuilds it"

@@ -46,12 +46,7 @@ def append(
         if not isinstance(first, MessageHeader) or not same_messages(batch, first.seq, first.batch, messages):
             raise key_conflict(key, first)
         return first.seq + first.batch - 1
-    if expected is not None and expected != batch.position:
-        raise TurnlogError(
-            "POSITION_CONFLICT",
-            f"conversation {batch.log.head.id!r} is at position {batch.position}, not {expected}; "
-            "read what is new, then append again",
-        )
+    batch.expect(expected)
     if messages:
         recover(batch)
         turn = batch.state.turn.seq if batch.state.turn else 0

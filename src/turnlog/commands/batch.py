@@ -123,6 +123,15 @@ class Batch:
         """Take this as the state after the copied events."""
         self._state, self._count, self._folded = state.branch(), state.count, len(self._headers)
 
+    def expect(self, position: int | None) -> None:
+        """Refuse the write unless the conversation is at this position, if one is given."""
+        if position is not None and position != self.position:
+            raise TurnlogError(
+                "POSITION_CONFLICT",
+                f"conversation {self.log.head.id!r} is at position {self.position}, not {position}; "
+                "read what is new, then write again",
+            )
+
     def lease(self, work: int, seconds: float) -> None:
         self.live.append(Live(work, LEASE, b"", seconds))
 

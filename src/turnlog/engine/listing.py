@@ -2,15 +2,18 @@
 
 import re
 from datetime import datetime
+from itertools import islice
 
 from msgspec import Struct
 
 from turnlog.engine.commit_loop import Engine
+from turnlog.engine.selecting import newest
 from turnlog.errors import TurnlogError
 from turnlog.log.rows import Head
 from turnlog.projections.details import decode_details
 from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
+from turnlog.projections.selection import Selection
 
 _CURSOR = re.compile(r"@(-?\d{1,18}):(.+)", re.DOTALL)
 
@@ -25,6 +28,7 @@ class ConversationInfo(Struct, frozen=True):
     updated: datetime  # its last message or `update`
     head: str  # the hash that vouches for the whole log
     cursor: str  # `after=` for the page that follows this conversation
+    labels: dict[str, str]
 
     @staticmethod
     def of(head: Head, body: bytes | None) -> "ConversationInfo":
@@ -32,6 +36,7 @@ class ConversationInfo(Struct, frozen=True):
         return ConversationInfo(
             *(head.id, head.owner, details.title, details.data, head.position),
             *(moment(head.created), moment(head.updated), head.hash.hex(), f"@{head.updated}:{head.id}"),
+            details.labels,
         )
 
 
@@ -44,13 +49,17 @@ def info(log: Log) -> ConversationInfo:
     return ConversationInfo.of(head, log.record(head.details).body if head.details else None)
 
 
-def page(engine: Engine, owner: str | None, limit: int | None, after: str | None) -> list[ConversationInfo]:
+def page(
+    engine: Engine, selection: Selection, limit: int | None, after: str | None
+) -> list[ConversationInfo]:
     """One page of the conversation list. This blocks."""
     before = None
     if after is not None:
-        cursor = _CURSOR.fullmatch(after) or _CURSOR.fullmatch(info(engine.log(after, owner)).cursor)
+        cursor = _CURSOR.fullmatch(after) or _CURSOR.fullmatch(
+            info(engine.log(after, selection.owner)).cursor
+        )
         assert cursor is not None
         before = (int(cursor[1]), cursor[2])
     return [
-        ConversationInfo.of(*row) for row in engine.backend.heads(owner=owner, before=before, limit=limit)
+        ConversationInfo.of(*row) for row in islice(newest(engine.backend, selection, before, limit), limit)
     ]

@@ -1,26 +1,22 @@
 """Removing whole conversations."""
 
-from datetime import datetime
-
 from turnlog.engine.commit_loop import Engine
+from turnlog.engine.selecting import admitted, selected
 from turnlog.log.rows import Head
-from turnlog.projections.records import microseconds
+from turnlog.projections.selection import Selection
 
 
-def erase(engine: Engine, conversation: str | None, owner: str | None, before: datetime | None) -> list[str]:
+def erase(engine: Engine, selection: Selection) -> list[str]:
     """Remove the conversations that match all that is given. Blocks."""
     engine.check_writable()
     backend = engine.backend
-    limit = None if before is None else (microseconds(before), "")
     head: Head | None
-    if conversation is not None:
-        heads = [engine.log(conversation, owner).head]
-    else:
-        heads = [head for head, _ in backend.heads(owner=owner, before=limit)]
+    named = [engine.log(id, selection.owner).head for id in selection.ids]
+    heads = named or sorted(selected(backend, selection), key=lambda h: (h.updated, h.id), reverse=True)
     removed = []
     for head in heads:
-        # A write in between may have made it too young, or given its id to someone else.
-        while head and head.key and owner in (None, head.owner) and (not limit or head.updated < limit[0]):
+        # A write in between may have made it too young, labelled it, or given its id to someone else.
+        while head and head.key and selection.covers(head.updated) and admitted(backend, selection, head):
             if backend.delete(head):
                 engine.cache.forget(head.id)
                 removed.append(head.id)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from msgspec import Raw
 
 from turnlog import values
-from turnlog.audit.salvage import UNEXPLAINED, UNLISTED, Problem, Selection, Stored, inspect_rows, stored_logs
+from turnlog.audit.salvage import UNEXPLAINED, UNLISTED, Problem, Stored, inspect_rows, stored_logs
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.runtime import Runtime
 from turnlog.errors import TurnlogError
@@ -14,6 +14,7 @@ from turnlog.export.restoring import Restored, restore
 from turnlog.log.events import FORMAT_VERSION
 from turnlog.log.redactions import MissingBodies
 from turnlog.log.rows import Row
+from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
 
 __all__ = ["OnDamage", "Restored", "export", "restore"]

@@ -315,6 +315,7 @@ class _Commit:
         wanted = Details(
             now.title if title is None or title in tree.titles else title,
             data if not tree.titles else now.data,
+            now.labels,
         )
         if wanted != now and not tree.details_erased:
             body = values.encode(wanted)

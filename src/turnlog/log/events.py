@@ -257,6 +257,7 @@ class UpdateHeader(BaseHeader, tag="update"):
     """Its body is the conversation's `Details`, whole."""
 
     ref: str | None = None  # the id of the update that it is a copy of
+    keeps_place: bool = False  # it sets only labels, so the conversation keeps its place in the list
 
 
 class ForkHeader(BaseHeader, tag="fork"):
@@ -342,3 +343,4 @@ class Details(Struct, frozen=True, omit_defaults=True):
 
     title: str | None = None
     data: object = None
+    labels: dict[str, str] = {}

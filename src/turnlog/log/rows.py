@@ -115,7 +115,7 @@ def advanced(head: Head, headers: Sequence[Header], hash: bytes) -> Head:
         if type(header) is MessageHeader or header.kind == "fork":
             updated = header.time
         elif type(header) is UpdateHeader:
-            details, updated = header.seq, header.time
+            details, updated = header.seq, updated if header.keeps_place else header.time
         elif manifest_of(header):
             checkpoint = header.seq
     last = headers[-1].seq

@@ -257,7 +257,10 @@ class Playback:
                     batch.add_manifest(CompactionHeader(strategy=header.strategy, time=header.time), copies)
             case UpdateHeader():
                 if header.seq == self._source.head.details:
-                    batch.add(UpdateHeader(ref=header.id, time=header.time), record.body)
+                    batch.add(
+                        UpdateHeader(ref=header.id, time=header.time, keeps_place=header.keeps_place),
+                        record.body,
+                    )
             case (
                 FieldsHeader()
                 | CallHeader()

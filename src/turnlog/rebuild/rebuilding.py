@@ -27,6 +27,7 @@ from turnlog.projections.context import Context
 from turnlog.projections.memo import Memo
 from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
+from turnlog.projections.selection import Selection
 from turnlog.projections.state import State
 from turnlog.rebuild.playback import Playback
 from turnlog.rebuild.steps import recorded_steps
@@ -113,6 +114,6 @@ def _store(chat: Handle, source: Log, played: Log, into: str) -> None:
 
     chat.engine.write_unbatched(into, None, decide)
     if chat.engine.log(chat.id, None).head.key != source.head.key:
-        erase(chat.engine, into, None, None)
+        erase(chat.engine, Selection((into,)))
         raise TurnlogError("NOT_FOUND", f"conversation {chat.id!r} was erased while it was being rebuilt")
     catch_up(chat, source, into)

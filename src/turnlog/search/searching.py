@@ -1,7 +1,8 @@
 """Full-text search. No write waits for it: a search first indexes what is new in its own scope."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import cache
 from heapq import nlargest
 from operator import attrgetter
 
@@ -9,12 +10,14 @@ from msgspec import Struct
 
 from turnlog import checks, words
 from turnlog.engine.commit_loop import Engine
+from turnlog.engine.selecting import admitted
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.events import MessageHeader, Record, Role
 from turnlog.log.rows import Head
 from turnlog.log.spans import BLOCK
 from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
+from turnlog.projections.selection import Selection
 from turnlog.projections.stored import as_message
 from turnlog.storage.contract import Backend
 from turnlog.storage.index import Entry, Gap, Match
@@ -45,10 +48,8 @@ class _Found(Struct, frozen=True):
 _recency = attrgetter("match")
 
 
-def search(
-    engine: Engine, text: str, owner: str | None, conversation: str | None, limit: int, fresh: bool
-) -> list[Hit]:
-    """The newest messages that hold all the words. Blocks."""
+def search(engine: Engine, text: str, selection: Selection, limit: int, fresh: bool) -> list[Hit]:
+    """The newest messages that hold all the words. The selection names one conversation at most. Blocks."""
     if not isinstance(text, str):
         raise InvalidOptions(f"the query is {shown(text)}, and must be text")
     if len(text) > MAX_QUERY:
@@ -58,6 +59,15 @@ def search(
         )
     checks.count("limit", limit)
     backend, query = engine.backend, words.Query(text)
+    owner, conversation = selection.owner, next(iter(selection.ids), None)
+
+    @cache
+    def has_labels(id: str) -> bool:
+        return not selection.labels or admitted(backend, selection, backend.head(id) or Head(id))
+
+    def is_selected(match: Match) -> bool:
+        return selection.covers(match.time) and has_labels(match.id)
+
     if conversation is not None:
         engine.log(conversation, owner)  # refuses another owner's
     if not query.terms:
@@ -66,10 +76,11 @@ def search(
     gaps = backend.index.gaps(owner, conversation) if fresh else []
     found: list[_Found] = []
     if engine.readonly:
-        found = nlargest(limit, _scan(backend, gaps, query), key=_recency)
+        scanned = _scan(backend, [gap for gap in gaps if has_labels(gap.id)], query)
+        found = nlargest(limit, (one for one in scanned if is_selected(one.match)), key=_recency)
     else:
         _index(backend, gaps)
-    found += _look_up(backend, query, owner, conversation, limit)
+    found += _look_up(backend, query, owner, conversation, limit, is_selected)
     latest = {one.message: one for one in sorted(found, key=_recency)}
     return [one.hit for one in nlargest(limit, latest.values(), key=_recency)]
 
@@ -108,7 +119,12 @@ def _scan(backend: Backend, gaps: list[Gap], query: words.Query) -> Iterator[_Fo
 
 
 def _look_up(
-    backend: Backend, query: words.Query, owner: str | None, conversation: str | None, limit: int
+    backend: Backend,
+    query: words.Query,
+    owner: str | None,
+    conversation: str | None,
+    limit: int,
+    is_selected: Callable[[Match], bool],
 ) -> Iterator[_Found]:
     """The index gives candidates. Each is read from the log, to see whether it really matches."""
     seen: set[Match] = set()
@@ -116,7 +132,7 @@ def _look_up(
     asked = limit
     while True:
         matches = backend.index.find(query.terms, owner, conversation, asked)
-        for match in [match for match in matches if match not in seen]:
+        for match in [match for match in matches if match not in seen and is_selected(match)]:
             seen.add(match)
             for header, text in _read(backend, Gap(match.id, match.key, match.position - 1, match.position)):
                 if query.matches(text):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from types import EllipsisType
 from typing import Any, Literal, overload
 
@@ -224,12 +224,22 @@ class Conversation:
         """
         return drive(self._inner.pin(message_id, pinned=pinned))
 
-    def update(self, *, title: str | EllipsisType | None = ..., data: object = ...) -> int:
-        """Set the title, the app's own data (any JSON value or pydantic model), or both.
+    def update(
+        self,
+        *,
+        title: str | EllipsisType | None = ...,
+        data: object = ...,
+        labels: Mapping[str, str | None] | EllipsisType = ...,
+        expected: int | None = None,
+    ) -> int:
+        """Set the title, the app's own data (any JSON value or pydantic model), or labels to select it by.
 
-        >>> position = chat.update(title="An order", data={"folder": "support"})
+        Labels merge, and `None` removes one. Labels alone do not move the conversation up the list. With
+        `expected`, the update is refused unless that is the current position.
+
+        >>> position = chat.update(title="An order", data={"seen": True}, labels={"tenant": "acme"})
         """
-        return drive(self._inner.update(title=title, data=data))
+        return drive(self._inner.update(title=title, data=data, labels=labels, expected=expected))
 
     def redact(self, message_id: str, *more: str) -> list[turnlog.Erased]:
         """Erase for good what any id names, with all that was made from it, here and in forks.

@@ -10,6 +10,7 @@ from typing import Self
 
 import turnlog
 from turnlog.api.blocking import BlockingStore, iterate
+from turnlog.api.selecting import Labels, Owner, Time
 from turnlog.api.sync.conversation import Conversation
 from turnlog.compaction.contract import Compaction, Compactor
 from turnlog.engine.cache import DEFAULT_BYTES
@@ -77,68 +78,127 @@ class Store:
     def conversations(
         self,
         *,
-        owner: str | EllipsisType = ...,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
         limit: int | None = None,
         after: turnlog.ConversationInfo | str | None = None,
     ) -> list[turnlog.ConversationInfo]:
         """Conversations, newest first. `after` is the last of the page before, its cursor or its id.
 
+        They match all of `owner`, `labels`, `since` and `until` that are given. In `labels`, `None` means
+        that a conversation does not have the label. A timedelta is so long ago.
+
         >>> [info.id for info in store.conversations(owner="ada", limit=20)]
         ['c-1']
         """
-        return drive(self._inner.conversations(owner=owner, limit=limit, after=after))
+        return drive(
+            self._inner.conversations(
+                owner=owner, labels=labels, since=since, until=until, limit=limit, after=after
+            )
+        )
 
     def erase(
         self,
         *,
         conversation: str | EllipsisType = ...,
-        owner: str | EllipsisType = ...,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
         older_than: timedelta | datetime | EllipsisType = ...,
     ) -> list[str]:
         """Remove for good the conversations that match all that is given, and give their ids.
 
+        `older_than` is another word for `until`.
+
         >>> store.erase(owner="ada")
         ['c-1']
         """
-        return drive(self._inner.erase(conversation=conversation, owner=owner, older_than=older_than))
+        return drive(
+            self._inner.erase(
+                conversation=conversation,
+                owner=owner,
+                labels=labels,
+                since=since,
+                until=until,
+                older_than=older_than,
+            )
+        )
 
     def search(
-        self, text: str, *, owner: str | EllipsisType = ..., limit: int = 20, fresh: bool = True
+        self,
+        text: str,
+        *,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        limit: int = 20,
+        fresh: bool = True,
     ) -> list[turnlog.Hit]:
         """Messages that hold all the words of `text`. With `fresh`, what is new is indexed first.
+
+        `since` and `until` bound the time of the message.
 
         >>> [hit.conversation for hit in store.search("order", owner="ada")]
         ['c-1']
         """
-        return drive(self._inner.search(text, owner=owner, limit=limit, fresh=fresh))
+        return drive(
+            self._inner.search(
+                text, owner=owner, labels=labels, since=since, until=until, limit=limit, fresh=fresh
+            )
+        )
 
     def verify(
-        self, *conversations: str, owner: str | EllipsisType = ..., head: str | None = None
+        self,
+        *conversations: str,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        head: str | None = None,
     ) -> turnlog.Report:
-        """Check the logs that are named, or an owner's, or else all, and replay every receipt.
+        """Check the logs that are named or selected, or else all, and replay every receipt.
 
         `head` is a hash that was kept elsewhere: the one named log must still hold it.
 
         >>> (store.verify("c-1")).ok
         True
         """
-        return drive(self._inner.verify(*conversations, owner=owner, head=head))
+        return drive(
+            self._inner.verify(
+                *conversations, owner=owner, labels=labels, since=since, until=until, head=head
+            )
+        )
 
     def export(
         self,
         *conversations: str,
-        owner: str | EllipsisType = ...,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
         everything: bool = False,
         damaged: Callable[[turnlog.Problem], object] | None = None,
     ) -> Iterator[bytes]:
-        """The logs that are named, or an owner's, or `everything`, as JSON Lines that `restore` reads back.
+        """The logs that are named or selected, or `everything`, as JSON Lines that `restore` reads back.
 
         Damage raises STORE_DAMAGED, unless `damaged` is there to be told of it: then the rest is exported.
 
         >>> lines = [line for line in store.export(owner="ada")]
         """
         return iterate(
-            self._inner.export(*conversations, owner=owner, everything=everything, damaged=damaged)
+            self._inner.export(
+                *conversations,
+                owner=owner,
+                labels=labels,
+                since=since,
+                until=until,
+                everything=everything,
+                damaged=damaged,
+            )
         )
 
     def restore(self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...) -> turnlog.Restored:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import EllipsisType
 
 import turnlog
-from turnlog import values
+from turnlog import checks, values
 from turnlog.api.topics.base import Topic
 from turnlog.commands import (
     excluding,
@@ -52,16 +53,29 @@ class Editing(Topic):
         """
         return await self._change(lambda batch: pinning.pin(batch, message_id, bool(pinned)))
 
-    async def update(self, *, title: str | EllipsisType | None = ..., data: object = ...) -> int:
-        """Set the title, the app's own data (any JSON value or pydantic model), or both.
+    async def update(
+        self,
+        *,
+        title: str | EllipsisType | None = ...,
+        data: object = ...,
+        labels: Mapping[str, str | None] | EllipsisType = ...,
+        expected: int | None = None,
+    ) -> int:
+        """Set the title, the app's own data (any JSON value or pydantic model), or labels to select it by.
 
-        >>> position = await chat.update(title="An order", data={"folder": "support"})
+        Labels merge, and `None` removes one. Labels alone do not move the conversation up the list. With
+        `expected`, the update is refused unless that is the current position.
+
+        >>> position = await chat.update(title="An order", data={"seen": True}, labels={"tenant": "acme"})
         """
         if not isinstance(title, str | EllipsisType | None):
             raise InvalidOptions(f"title is {shown(title)}, and must be text or None")
         given = {name: value for name, value in (("title", title), ("data", data)) if value is not ...}
         changes = values.freeze(given, "the update")[1]
-        return await self._chat.write(lambda batch: updating.update(batch, changes))
+        wanted = {} if labels is ... else checks.labels(labels)
+        if expected is not None:
+            checks.count("expected", expected, 0)
+        return await self._chat.write(lambda batch: updating.update(batch, changes, wanted, expected))
 
     async def redact(self, message_id: str, *more: str) -> list[turnlog.Erased]:
         """Erase for good what any id names, with all that was made from it, here and in forks.

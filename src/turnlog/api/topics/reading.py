@@ -13,6 +13,7 @@ from turnlog.log.rows import idempotency_lookup
 from turnlog.projections import history
 from turnlog.projections.context import Context
 from turnlog.projections.records import Event
+from turnlog.projections.selection import Selection
 from turnlog.projections.views import Transcript
 
 
@@ -116,4 +117,5 @@ class Reading(Topic):
         from turnlog.search import searching
 
         chat = self._chat
-        return await chat.runtime.run(searching.search, chat.engine, text, self.owner, self.id, limit, fresh)
+        scope = Selection((self.id,), self.owner)
+        return await chat.runtime.run(searching.search, chat.engine, text, scope, limit, fresh)

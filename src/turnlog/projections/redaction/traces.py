@@ -62,7 +62,7 @@ class Traces(Struct):
 
     def add_update(self, details: Details, before: Details, time: int) -> None:
         """Take in what an update set, and not what it carried over from the one before."""
-        if (details.title, details.data) == (before.title, before.data):
+        if details == before:
             before = Details()
         if details.title not in (None, before.title):
             self.titles.append(str(details.title))
