@@ -18,7 +18,7 @@ from textwrap import indent
 import turnlog
 
 FOLDER = Path(__file__).parents[1] / "src/turnlog/api/sync"
-CLASSES = ("Store", "Conversation", "Turn", "Call", "Tool")
+CLASSES = ("Store", "Conversation", "Turn", "Call", "Stream", "Tool")
 SPECIAL = {
     "__aenter__": "__enter__",
     "__aexit__": "__exit__",

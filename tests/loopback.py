@@ -8,15 +8,22 @@ Each request gets the next answer of the script; a callable is asked `(format, b
 then on. Like a provider, it refuses a history that is not valid, and thinking whose prefix has changed.
 """
 
+import base64
 import hashlib
 import json
+import struct
 import threading
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.formats.validity import HISTORY, problems
 
 _PATHS = {"/chat/completions": "openai-chat", "/responses": "openai-responses", "/messages": "anthropic"}
+_PATHS |= dict.fromkeys(
+    ("/invoke", "/invoke-with-response-stream", "awPredict"), "anthropic"
+)  # Bedrock, Vertex
 
 
 @dataclass
@@ -35,6 +42,7 @@ class Raw:
     body: bytes
     status: int = 200
     content_type: str = "text/event-stream"
+    stalls: bool = False  # the server then waits, with the response unfinished, until the client hangs up
 
 
 def refusal(format, message, code=None):
@@ -58,6 +66,8 @@ class Provider:
     def __init__(self, *script):
         self.script = list(script)
         self.received = []
+        self.bodies, self.paths, self.headers = [], [], []  # of each request, as they arrived
+        self.hung_up = threading.Event()
         self._clients = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -112,18 +122,48 @@ class Provider:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        provider, sent = self.server.provider, self.rfile.read(int(self.headers["Content-Length"]))
+        provider.bodies.append(sent)
+        provider.paths.append(self.path)
+        provider.headers.append(dict(self.headers))
+        body = json.loads(sent)
         path = self.path.partition("?")[0]
         format = next((name for end, name in _PATHS.items() if path.endswith(end)), "gemini")
-        answer = self.server.provider.answer(format, body, body.get("stream") or "streamGenerate" in path)
+        answer = provider.answer(format, body, body.get("stream") or "stream" in path)
+        if path.endswith("response-stream") and answer.status == 200:
+            answer = Raw(_aws_frames(answer.body), content_type="application/vnd.amazon.eventstream")
+        self.protocol_version = "HTTP/1.1"
         self.send_response(answer.status)
+        self.send_header("Connection", "close")
         self.send_header("Content-Type", answer.content_type)
-        self.send_header("Content-Length", str(len(answer.body)))
-        self.end_headers()
-        self.wfile.write(answer.body)
+        self.send_header("Content-Length", str(len(answer.body) + answer.stalls))
+        self.send_header("Retry-After-Ms", "1")
+        with suppress(ConnectionError):  # the client may have given up
+            self.end_headers()
+            self.wfile.write(answer.body)
+            if answer.stalls:
+                self.connection.settimeout(10)
+                self.rfile.read(1)
+        if answer.stalls:
+            provider.hung_up.set()
 
     def log_message(self, *args):
         pass
+
+
+def _aws_frames(events):
+    """Server-sent events in the binary framing that Bedrock streams."""
+    named = {b":event-type": b"chunk", b":message-type": b"event", b":content-type": b"application/json"}
+    headers = b"".join(
+        struct.pack("!B", len(k)) + k + struct.pack("!BH", 7, len(v)) + v for k, v in named.items()
+    )
+    frames = b""
+    for data in (line[6:] for line in events.splitlines() if line.startswith(b"data: ")):
+        payload = b'{"bytes":"%b"}' % base64.b64encode(data)
+        prelude = struct.pack("!II", 16 + len(headers) + len(payload), len(headers))
+        frame = prelude + struct.pack("!I", zlib.crc32(prelude)) + headers + payload
+        frames += frame + struct.pack("!I", zlib.crc32(frame))
+    return frames
 
 
 def _signature(body, messages):

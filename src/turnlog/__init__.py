@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from turnlog.api.call import AsyncCall as AsyncCall
     from turnlog.api.conversation import AsyncConversation as AsyncConversation
     from turnlog.api.store import AsyncStore as AsyncStore
+    from turnlog.api.stream import AsyncStream as AsyncStream
     from turnlog.api.sync.call import Call as Call
     from turnlog.api.sync.conversation import Conversation as Conversation
     from turnlog.api.sync.store import Store as Store
+    from turnlog.api.sync.stream import Stream as Stream
     from turnlog.api.sync.tool import Tool as Tool
     from turnlog.api.sync.turn import Turn as Turn
     from turnlog.api.tool import AsyncTool as AsyncTool
@@ -112,6 +114,8 @@ _NAMES = {
     "api.sync.call": ("Call",),
     "api.sync.conversation": ("Conversation",),
     "api.sync.store": ("Store",),
+    "api.stream": ("AsyncStream",),
+    "api.sync.stream": ("Stream",),
     "api.sync.tool": ("Tool",),
     "api.sync.turn": ("Turn",),
     "api.tool": ("AsyncTool",),

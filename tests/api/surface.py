@@ -2,7 +2,7 @@
 
 import turnlog
 
-NAMES = ("Store", "Conversation", "Turn", "Call", "Tool")
+NAMES = ("Store", "Conversation", "Turn", "Call", "Stream", "Tool")
 CLASSES = [getattr(turnlog, prefix + name) for name in NAMES for prefix in ("", "Async")]
 
 

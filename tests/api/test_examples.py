@@ -8,6 +8,8 @@ import pytest
 
 import turnlog
 from tests.api.surface import CLASSES, functions
+from tests.loopback import Provider, Say
+from tests.wire.clients import client_for, closed
 
 pytestmark = pytest.mark.anyio
 DOCUMENTED = [(turnlog.Store, turnlog.as_async)] + [
@@ -40,7 +42,14 @@ async def test_example(cls, documented, capsys):
     await run(turnlog.AsyncConversation if "Async" in cls.__name__ else turnlog.Conversation, names, capsys)
     store = names["store"]
     try:
-        await run(documented, names, capsys)
+        if "(client" not in documented.__doc__:
+            return await run(documented, names, capsys)
+        with Provider(Say("Shipped.")) as provider:
+            names["client"] = client = client_for(
+                "openai-chat", provider.url, is_async := "Async" in cls.__name__
+            )
+            await run(documented, names, capsys)
+            await closed(client, is_async)
     finally:
         if closing := store.close():
             await closing

@@ -48,7 +48,7 @@ def test_any_spelling_is_replayed_exactly_even_after_an_export(tmp_path, spell):
         *_, before, last = sent
         assert chat.replay(last)["model"] == "any"
         assert chat.diff(before, last).cause is None
-        assert len(chat.explain(last).messages) == 23
+        assert chat.explain(last).counts == {"kept": 23}
         chat.redact(chat.context().messages[2].id)
         assert b"question number 1" not in b"".join(store.export("c")).replace(b"number 10", b"").replace(
             b"number 11", b""

@@ -14,6 +14,7 @@ from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing, checked_request, fields_of
 from turnlog.commands.settling import cut_call, ownership_error
 from turnlog.commands.tools import ToolCall, tool_calls
+from turnlog.engine.sender import Sender
 from turnlog.engine.streaming import Stream
 from turnlog.engine.work import NestedWork, Parent
 from turnlog.errors import InvalidOptions, TurnlogError, shown
@@ -70,6 +71,13 @@ class AsyncCall(NestedWork[CallHeader]):
         self._request: Json | None = None  # the caller's copy, once it has asked for one
         self._stream: Stream | None = None
         self._reply_messages: list[Message] | None = None
+        self._follows_context = (
+            compact is not None and request is None
+        )  # its reply will be in the next request
+        self._sender: Sender | None = None
+        self._seal: Callable[[Outgoing], Outgoing] | None = None
+        self._earlier_text = ""  # of the paused replies that this one goes on from
+        self._was_too_long = False
         self._stop_reason: str | None = None
 
     @property
@@ -107,8 +115,10 @@ class AsyncCall(NestedWork[CallHeader]):
     def text(self) -> str:
         """The reply's text so far."""
         if self._reply_messages is None and self._stream:
-            return "".join([delta.text for delta in self._stream.deltas if delta.kind == "text"])
-        return "".join([message.text for message in self._reply_messages or ()])
+            pieces = [delta.text for delta in self._stream.deltas if delta.kind == "text"]
+        else:
+            pieces = [message.text for message in self._reply_messages or ()]
+        return self._earlier_text + "".join(pieces)
 
     async def __aenter__(self) -> Self:
         self._check_new()
@@ -154,11 +164,9 @@ class AsyncCall(NestedWork[CallHeader]):
         stream = self._stream
         if stream is None:
             await self._amend()  # the request has left, so it is recorded now in case this process dies
-            stream = self._stream = Stream(self._chat, self._started, self._format.assembler())
-            if self._compact:
-                self._chat.engine.heartbeat.keep(stream)
+            stream = self._begin_stream()
         if stream.stopped:
-            raise await self._chat.runtime.run(lambda: ownership_error(self._chat.log(), self._started))
+            await self._check_not_stopped()
         plain = values.plain(chunk, "the chunk")
         if not isinstance(plain, dict):
             raise TurnlogError(
@@ -186,10 +194,31 @@ class AsyncCall(NestedWork[CallHeader]):
                         await self._cut(failed)
                 raise
 
+    def _send_through(
+        self, sender: Sender, seal: Callable[[Outgoing], Outgoing], paused: "AsyncCall | None"
+    ) -> None:
+        """Have `seal` make the request what its client will send. This call may go on from a paused one."""
+        self._sender, self._seal = sender, seal
+        if paused:
+            self._earlier_text = paused.text
+            self._options = replace(self._options, takes_queue=False)  # the paused reply must come last
+
+    def _begin_stream(self) -> Stream:
+        stream = self._stream = Stream(self._chat, self._started, self._format.assembler())
+        if self._compact:
+            self._chat.engine.heartbeat.keep(stream)
+        return stream
+
+    async def _check_not_stopped(self) -> None:
+        if self._stream and self._stream.stopped:
+            raise await self._chat.runtime.run(lambda: ownership_error(self._chat.log(), self._started))
+
     def _prepare(self) -> recording.Draft | None:
         log, engine = self._chat.log(), self._chat.engine
         draft = calls.prepare(log, engine.state(log), engine.cache.memo(log.head), self._options)
         if draft:
+            if self._seal:
+                draft.outgoing = self._seal(draft.outgoing)
             self._draft, self._recorded = draft, draft.outgoing
         return draft
 
@@ -224,6 +253,8 @@ class AsyncCall(NestedWork[CallHeader]):
         await self._settle_cut(status, failure, overflow=overflow)
 
     async def _settle_cut(self, status: Status, failure: Failure | None, **fields: Any) -> None:
+        self._was_too_long = fields.get("overflow", False)
+        failure = self._sender.fit_to_store(failure) if self._sender else failure
         try:
             with suppress(TurnlogError):  # a request that is no longer JSON was never sent in that state
                 await self._amend()

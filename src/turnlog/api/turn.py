@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from turnlog import formats
 from turnlog.api.call import AsyncCall
+from turnlog.api.exchange import Exchange
+from turnlog.api.stream import AsyncStream
 from turnlog.api.tool import AsyncTool
 from turnlog.commands import turns
 from turnlog.commands.batch import Batch
@@ -14,6 +16,7 @@ from turnlog.commands.tools import ToolCall, pending
 from turnlog.commands.turns import Opening
 from turnlog.engine import compacting
 from turnlog.engine.handle import Handle
+from turnlog.engine.sender import PendingCall, Sender
 from turnlog.engine.work import Parent, Work
 from turnlog.errors import TurnlogError
 from turnlog.log.events import TurnHeader
@@ -34,6 +37,8 @@ class AsyncTurn(Work[TurnHeader]):
         self._opening = opening
         self._timeout = timeout
         self._has_room = False
+        self._sender: Sender | None = None  # of the latest `send` or `stream`
+        self._pending_call: PendingCall | None = None
 
     async def __aenter__(self) -> Self:
         waited = 0.0
@@ -48,6 +53,29 @@ class AsyncTurn(Work[TurnHeader]):
             pause = min(0.002 + waited / 10, 0.1, self._timeout - waited + 1e-6)
             await self._chat.runtime.sleep(pause)
             waited += pause
+
+    async def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> AsyncCall:
+        """Ask the model through your own `openai`, `anthropic` or `google-genai` client, and store its reply.
+
+        It takes all that `call` takes, and the SDK's own options, such as `timeout` and `extra_headers`. After
+        a refusal for size it compacts and tries again, and after `pause_turn` it goes on.
+
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     call = await turn.send(client, model="any")
+        >>> call.text
+        'Shipped.'
+        """
+        return await self._exchange(client, format, fields, streamed=False).send()
+
+    def stream(self, client: object, /, format: FormatName | None = None, **fields: Any) -> AsyncStream:
+        """Like `send`, and gives the reply's text as it arrives.
+
+        >>> async with chat.turn("And order 7?") as turn, turn.stream(client, model="any") as call:
+        ...     async for text in call:
+        ...         print(text)
+        Shipped.
+        """
+        return AsyncStream(self._exchange(client, format, fields, streamed=True))
 
     def call(
         self,
@@ -161,12 +189,22 @@ class AsyncTurn(Work[TurnHeader]):
                 await self._close(error)
 
     async def _close(self, error: BaseException | None) -> None:
+        status, failure = status_for_exception(error)
         try:
-            await self._abandon(*status_for_exception(error))
+            await self._abandon(status, self._sender.fit_to_store(failure) if self._sender else failure)
         except TurnlogError as failed:
             # A cancellation has settled it already, which is all that leaving the block is for.
             if failed.code != "CANCELLED":
                 raise
+
+    def _exchange(
+        self, client: object, format: FormatName | None, fields: Json, *, streamed: bool
+    ) -> Exchange:
+        exchange = Exchange(self._chat, self.call, client, format, fields, streamed=streamed)
+        self._sender = exchange.client
+        if exchange.call._follows_context:
+            self._pending_call = PendingCall(exchange.client, exchange.call._options)
+        return exchange
 
     async def _before_call(self, overhead: tuple[int, int], fields: Json) -> None:
         if not self._has_room:
@@ -175,7 +213,7 @@ class AsyncTurn(Work[TurnHeader]):
 
     @property
     def _parent(self) -> Parent:
-        return Parent(self._chat, self._fence, self._count_call)
+        return Parent(self._chat, self._fence, self._count_call, self._pending_call)
 
     def _count_call(self) -> None:
         self.model_calls += 1

@@ -67,7 +67,7 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
         receipt=replace(receipt, framework=options.framework) if options.framework else receipt,
         purpose="side" if options.is_side_call else "reply",
         job=options.job,
-        model=label(draft.outgoing.fields.get("model") or options.fields.get("model")),
+        model=label(draft.outgoing.written.fields.get("model") or options.fields.get("model")),
         system_tokens=options.overhead[0],
         tool_tokens=options.overhead[1],
         message_tokens=draft.state.tokens,

@@ -4,15 +4,24 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnlog.commands import recording
 from turnlog.commands.batch import Batch
 from turnlog.commands.settling import final, outcome_body, settle
 from turnlog.compaction import backoff
-from turnlog.compaction.contract import Compacted, SummaryRequest
+from turnlog.compaction.contract import Compacted
 from turnlog.compaction.plan import Plan
 from turnlog.errors import TurnlogError
 from turnlog.log.derivation import original_of, sources_of
-from turnlog.log.events import CallHeader, CompactionHeader, Failure, Outcome, Spans, Status, Trigger, Usage
+from turnlog.log.events import (
+    CallHeader,
+    CompactionHeader,
+    Failure,
+    Outcome,
+    Receipt,
+    Spans,
+    Status,
+    Trigger,
+    Usage,
+)
 from turnlog.log.lifecycle import Claim, inside, is_running
 from turnlog.log.messages import Message
 from turnlog.log.spans import pick, spans_of
@@ -126,12 +135,16 @@ def fail(
 
 
 def start_summary_call(
-    batch: Batch, attempt: CompactionHeader, plan: Plan, request: SummaryRequest, rendered_from: int
+    batch: Batch, attempt: CompactionHeader, receipt: Receipt, **fields: Any
 ) -> CallHeader:
-    receipt = recording.record_summary(batch, request, plan.offered, rendered_from)
     return batch.add(
         CallHeader(
-            status="running", turn=attempt.turn, receipt=receipt, purpose="summary", parent=attempt.seq
+            status="running",
+            turn=attempt.turn,
+            receipt=receipt,
+            purpose="summary",
+            parent=attempt.seq,
+            **fields,
         )
     )
 

@@ -21,6 +21,20 @@ class Outgoing:
         self.format = format
         self.fields = fields
         self.items = items  # `None` if the request's history is not a list
+        self._written: Outgoing | None = None
+
+    @property
+    def written(self) -> "Outgoing":
+        """This request as it was before a client changed its fields."""
+        return self._written or self
+
+    def as_sent(self, fields: Json) -> "Outgoing":
+        """This request with the fields that its client gives it."""
+        if fields == self.fields:
+            return self
+        sent = Outgoing(self.format, fields, self.items)
+        sent._written = self
+        return sent
 
     @staticmethod
     def rendered(format: Format, rendering: Rendering, fields: Json) -> "Outgoing":

@@ -67,14 +67,18 @@ def _render(
     state: State, memo: Memo, format: Format, fields: Json, edit: Edit | bytes | None, prefix_changed_at: int
 ) -> Draft:
     rendering = memo.render(state, format.name, prefix_changed_at, sending=True)
-    request = rendered = Outgoing.rendered(format, rendering, fields)
+    rendered = Outgoing.rendered(format, rendering, fields)
+    return Draft(format, state, memo, rendering, rendered, with_edit(rendered, edit), prefix_changed_at)
+
+
+def with_edit(rendered: Outgoing, edit: Edit | bytes | None) -> Outgoing:
+    if edit is None:
+        return rendered
     if isinstance(edit, bytes):
-        request = rendered.changed_to(edit)
-    elif edit:
-        given = values.copy(rendered.decoded)
-        edited = edit(given)
-        request = rendered.changed_to(given if edited is None else edited)
-    return Draft(format, state, memo, rendering, rendered, request, prefix_changed_at)
+        return rendered.changed_to(edit)
+    given = values.copy(rendered.decoded)
+    returned = edit(given)
+    return rendered.changed_to(given if returned is None else returned)
 
 
 def _keeps_prefix(log: Log, signed: Message, draft: Draft) -> bool:
@@ -107,7 +111,7 @@ def record(batch: Batch, draft: Draft, request: Outgoing) -> tuple[Receipt, Sent
     """Store what the request holds that is new. Gives its receipt, and what to remember of it."""
     memo = draft.memo if draft.state.manifest_position == batch.state.manifest_position else Memo()
     # What a caller wrote into the request may quote any of the context, so it is erased with any of it.
-    context = () if request is draft.rendered else sources_of(draft.state.messages)
+    context = () if request.written is draft.rendered else sources_of(draft.state.messages)
     parts = _fields(batch, memo, draft, request, context)
     history = _history(batch, memo, request.items or (), context)
     listing = memo.last_sent.listing.next(history)
@@ -137,7 +141,7 @@ def _fields(batch: Batch, memo: Memo, draft: Draft, request: Outgoing, context: 
     system, parts = large_fields(request.format)[0], []
     for names, body in request.groups:
         own = sources_of(draft.rendering.system) if names[0] in system else ()
-        edited = any(draft.rendered.fields.get(name) != request.fields[name] for name in names)
+        edited = any(draft.rendered.fields.get(name) != request.written.fields.get(name) for name in names)
         parts.append(
             _keep(batch, memo, FieldsHeader(sources=context if edited else own, edited=edited), body)
         )

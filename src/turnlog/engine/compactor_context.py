@@ -1,20 +1,26 @@
 """The `ctx` of a stored conversation's compactor. Its methods run on the compactor's thread."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from turnlog import values
-from turnlog.commands import compacting
+from turnlog import formats, values
+from turnlog.commands import compacting, recording
+from turnlog.commands.appending import parse_all
 from turnlog.commands.batch import Batch
+from turnlog.commands.outgoing import Outgoing
 from turnlog.compaction.contract import CompactionContext, Summary, SummaryRequest
 from turnlog.compaction.plan import Plan
-from turnlog.engine.runtime import Resolve
+from turnlog.engine.runtime import Resolve, drive
 from turnlog.engine.work import Parent
+from turnlog.errors import InvalidOptions, TurnlogError
 from turnlog.formats.blocks import label
-from turnlog.log.events import CallHeader, CompactionHeader, Failure, Status, Trigger, Usage
+from turnlog.log.events import CallHeader, CompactionHeader, Failure, Receipt, Status, Trigger, Usage
 from turnlog.log.lifecycle import status_for_exception
+from turnlog.log.messages import Message
 from turnlog.log.spans import pick, singly
+from turnlog.projections.memo import Memo
+from turnlog.projections.receipts import named_fields
 from turnlog.projections.records import Progress, outcome_of
 from turnlog.projections.state import State
 
@@ -57,7 +63,7 @@ class StoredContext(CompactionContext):
         last = self._state.call
         if self._request or not (last and last.receipt):
             return self._request
-        records = pick(self._parent.chat.log(), singly(last.receipt.fields))
+        records = pick(self._parent.chat.log(), singly(named_fields(last.receipt, last.receipt.fields)))
         return {name: value for r in records if r.body for name, value in values.decode(r.body).items()}
 
     @property
@@ -73,11 +79,58 @@ class StoredContext(CompactionContext):
             last.summary if summary is None else values.whole(str(summary)),
         )
 
+    @property
+    def can_ask(self) -> bool:
+        """Whether the turn sends through a client, which `ask` can then use."""
+        return self._parent.pending is not None
+
+    def ask(self, messages: Sequence[Message], **fields: Any) -> Summary:
+        """Send these messages through the turn's client, with the fields of its call and then `fields`.
+
+        Messages that begin as the context does make a request that begins as the last one did, so the
+        provider's cache serves it. A new message that quotes stored ones must be `derived_from` them.
+        """
+        if (pending := self._parent.pending) is None:
+            raise InvalidOptions("there is no client to ask, as the turn has not used `send` or `stream`")
+        sender, options, format = pending.sender, pending.options, pending.options.format
+        renderer = formats.Renderer(format.name, self._state.prefix_changed_at)
+        rendering = renderer.render(messages, sending=True)
+        rendered = Outgoing.rendered(format, rendering, options.fields | values.plain(fields, "the request"))
+        envelope = sender.seal(recording.with_edit(rendered, options.edit))
+        draft = recording.Draft(format, self._state, Memo(), rendering, rendered, envelope.recorded)
+
+        def send() -> Summary:
+            wait = drive if self._parent.chat.runtime.may_block else self.resolve
+            try:
+                reply = format.reply(wait(sender.post(envelope)))
+            except Exception as error:
+                self.cancelled.check()
+                text = sender.hide_credentials(f"{type(error).__name__}: {error}")
+                raise TurnlogError(
+                    "CONTEXT_OVERFLOW" if formats.is_overflow(error) else "PROVIDER_ERROR", text
+                ) from error
+            if reply.error:
+                raise TurnlogError(reply.error.code, sender.hide_credentials(reply.error.message))  # type: ignore[arg-type]
+            text = "".join([message.text for message in parse_all(reply.bodies, format.name)])
+            return Summary(text, reply.usage, reply.stop_reason)
+
+        model = label(envelope.recorded.written.fields.get("model"))
+        return self._call(
+            lambda batch: recording.record(batch, draft, draft.outgoing)[0],
+            send,
+            format=format.name,
+            model=model,
+        )
+
     def model_call(self, request: SummaryRequest, send: Callable[[], Summary]) -> Summary:
+        offered, position = self._plan.offered, self._state.position
+        return self._call(lambda batch: recording.record_summary(batch, request, offered, position), send)
+
+    def _call(
+        self, record: Callable[[Batch], Receipt], send: Callable[[], Summary], **fields: Any
+    ) -> Summary:
         call = self._parent.chat.write_unbatched(
-            lambda batch: compacting.start_summary_call(
-                batch, self._fence(batch), self._plan, request, self._state.position
-            )
+            lambda batch: compacting.start_summary_call(batch, self._fence(batch), record(batch), **fields)
         )
         self.model_calls += 1
         self._parent.count_call()

@@ -1,5 +1,8 @@
 """A reply as it streams: assembled in memory, and saved beside the log a few times a second."""
 
+import time
+from collections.abc import Callable
+
 from turnlog.commands import live_rows
 from turnlog.commands.batch import Batch
 from turnlog.engine.handle import Handle
@@ -9,6 +12,8 @@ from turnlog.formats.base import Assembler
 from turnlog.log.events import CallHeader, Delta
 from turnlog.projections.state import State
 
+_CHECK_EVERY = 0.5  # seconds of silence after which a stream asks whether it was stopped from elsewhere
+
 
 class Stream(Tracked):
     def __init__(self, chat: Handle, call: CallHeader, assembler: Assembler) -> None:
@@ -16,6 +21,8 @@ class Stream(Tracked):
         self.assembler = assembler
         self.deltas: list[Delta] = []
         self.stopped = False
+        self.interrupt: Callable[[], None] | None = None  # ends a wait for the next chunk, from any thread
+        self._checked = time.monotonic()
         self._chat, self._call = chat, call
         self._saved = 0
         self._saving: Job[tuple[bool, int]] | None = None
@@ -25,7 +32,10 @@ class Stream(Tracked):
         return self._call.id
 
     def tick(self) -> None:
-        if self._saved < len(self.deltas) and not self.stopped and (not self._saving or self._saving.done):
+        now = time.monotonic()
+        is_due = self._saved < len(self.deltas) or (self.interrupt and now - self._checked >= _CHECK_EVERY)
+        if is_due and not self.stopped and (not self._saving or self._saving.done):
+            self._checked = now
             self._saving = self._chat.start(self._save, self._after_save, needs_context=False)
 
     def save(self) -> None:
@@ -37,6 +47,8 @@ class Stream(Tracked):
 
     def stop(self) -> None:
         self.stopped = True
+        if self.interrupt:
+            self.interrupt()
 
     def _save(self, batch: Batch) -> tuple[bool, int]:
         """What to save is chosen as this runs, so a delayed save never shortens a newer row."""

@@ -12,6 +12,7 @@ from turnlog.commands.settling import check_claim, recover, settle
 from turnlog.engine.commit_loop import Command, Write
 from turnlog.engine.handle import Handle
 from turnlog.engine.leases import Lease, PendingSettlement, warn
+from turnlog.engine.sender import PendingCall
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Failure, Status, WorkHeader
 from turnlog.log.lifecycle import Claim, holds, is_outermost, status_for_exception
@@ -29,6 +30,7 @@ class Parent(Struct, frozen=True):
     chat: Handle
     fence: Callable[[Batch], int]  # gives the turn's position, or refuses if this worker has lost the turn
     count_call: Callable[[], None]
+    pending: PendingCall | None = None
 
     @staticmethod
     def outside_turns(chat: Handle) -> "Parent":

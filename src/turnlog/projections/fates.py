@@ -53,7 +53,12 @@ class Fates:
         for position in set(listed).difference(context) if missing else ():
             sources = self.outline.covered(self.outline[position].sources)
             # What a caller wrote names the whole context as its source, so only its text tells what it holds.
-            if context[0] in sources and not (edit := pick(self._source, singly([position]))[0]).erased:
+            is_edit = getattr(self.outline[position], "edited", False) or len(sources) > 1
+            if (
+                is_edit
+                and context[0] in sources
+                and not (edit := pick(self._source, singly([position]))[0]).erased
+            ):
                 for source in missing.intersection(sources):
                     edits[source].append(edit)
             else:

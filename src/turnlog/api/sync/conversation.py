@@ -144,6 +144,14 @@ class Conversation:
             )
         )
 
+    def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> Call:
+        """A whole side call through your own SDK client. It takes what `call` takes, and works as `turn.send`.
+
+        >>> (chat.send(client, purpose="title", model="small")).text
+        'Shipped.'
+        """
+        return Call(drive(self._inner.send(client, format, **fields)))
+
     def record(self, request: Json, *, format: FormatName | None = None, framework: str | None = None) -> str:
         """Store the receipt of a request whose reply will be appended, and give the call's id.
 

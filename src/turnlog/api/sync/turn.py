@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from turnlog.api.sync.call import Call
+from turnlog.api.sync.stream import Stream
 from turnlog.api.sync.tool import Tool
 from turnlog.api.turn import AsyncTurn
 from turnlog.commands.recording import Edit
@@ -31,6 +32,29 @@ class Turn:
     def __enter__(self) -> Self:
         drive(self._inner.__aenter__())
         return self
+
+    def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> Call:
+        """Ask the model through your own `openai`, `anthropic` or `google-genai` client, and store its reply.
+
+        It takes all that `call` takes, and the SDK's own options, such as `timeout` and `extra_headers`. After
+        a refusal for size it compacts and tries again, and after `pause_turn` it goes on.
+
+        >>> with chat.turn("And order 7?") as turn:
+        ...     call = turn.send(client, model="any")
+        >>> call.text
+        'Shipped.'
+        """
+        return Call(drive(self._inner.send(client, format, **fields)))
+
+    def stream(self, client: object, /, format: FormatName | None = None, **fields: Any) -> Stream:
+        """Like `send`, and gives the reply's text as it arrives.
+
+        >>> with chat.turn("And order 7?") as turn, turn.stream(client, model="any") as call:
+        ...     for text in call:
+        ...         print(text)
+        Shipped.
+        """
+        return Stream(self._inner.stream(client, format, **fields))
 
     def call(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 import turnlog
 from turnlog import checks
 from turnlog.api.call import AsyncCall
+from turnlog.api.exchange import Exchange
 from turnlog.api.topics.base import Topic
 from turnlog.api.turn import AsyncTurn
 from turnlog.commands import (
@@ -125,6 +126,14 @@ class Writing(Topic):
             raise InvalidOptions(f"purpose is {purpose!r}, which marks turnlog's own calls; choose another")
         owner, job = Parent.outside_turns(self._chat), None if purpose == "side" else str(purpose)
         return AsyncCall(owner, None, format or self.format, fields, edit, request, framework, job)
+
+    async def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> AsyncCall:
+        """A whole side call through your own SDK client. It takes what `call` takes, and works as `turn.send`.
+
+        >>> (await chat.send(client, purpose="title", model="small")).text
+        'Shipped.'
+        """
+        return await Exchange(self._chat, self.call, client, format, fields, streamed=False).send()
 
     async def record(
         self, request: Json, *, format: FormatName | None = None, framework: str | None = None
