@@ -20,6 +20,8 @@ __all__ = ["anthropic", "gemini", "openai", "openai_responses"]
 
 # Anthropic demands an output cap. This is the largest. A model with a lower cap gives it in its error.
 _ANTHROPIC_CAP = 128_000
+# Without streaming, the SDK refuses a cap that could take ten minutes to reach. This suits every model.
+_ANTHROPIC_UNSTREAMED_CAP = 8_192
 _ANTHROPIC_LOWER_CAP = re.compile(r"max_tokens: \d+ > (\d+), which is the maximum allowed")
 
 
@@ -56,6 +58,9 @@ def anthropic(client: Any, model: str, *, reasoning: str | int | None = None, **
     """Summarise with Anthropic's Messages API."""
     create = _method(client, "messages.create", model)
     fields: Json = {"model": model, "stream": True, "max_tokens": _ANTHROPIC_CAP}
+    if not options.get("stream", True):
+        budget = reasoning if isinstance(reasoning, int) else 0
+        fields["max_tokens"] = _ANTHROPIC_UNSTREAMED_CAP + budget
     if reasoning in ("none", 0):
         fields["thinking"] = {"type": "disabled"}
     elif isinstance(reasoning, int):
@@ -160,7 +165,8 @@ def _summary(reply: Reply | None, format: str, *, streamed: bool) -> Summary:
         raise TurnlogError("PROVIDER_ERROR", str(reply.error))
     text = "" if streamed else "".join(formats.parse(body, format).text for body in reply.bodies)
     refused = any(map(_is_refusal, reply.bodies))
-    return Summary(text, reply.usage, "refusal" if refused else reply.stop_reason)
+    stop_reason = "refusal" if refused else reply.stop_reason
+    return Summary(text, reply.usage, stop_reason, reply.model, reply.response_id, reply.raw_usage)
 
 
 def _is_refusal(body: Json) -> bool:

@@ -53,7 +53,8 @@ def by_openai_chat(provider):
     whole = state.current_completion_snapshot
     whole.choices[0].message.role = "assistant"  # it joins a role that a server repeats in every chunk
     message = whole.choices[0].message.to_dict()
-    usage = Usage(whole.usage.prompt_tokens, whole.usage.completion_tokens)
+    thought = getattr(whole.usage.completion_tokens_details, "reasoning_tokens", 0) or 0
+    usage = Usage(whole.usage.prompt_tokens, whole.usage.completion_tokens, reasoning_tokens=thought)
     return chunks, whole, ([message], usage, whole.choices[0].finish_reason)
 
 
@@ -61,7 +62,10 @@ def by_openai_responses(provider):
     with provider.openai().responses.stream(model="m", input=HELLO) as stream:
         chunks, whole = list(stream), stream.get_final_response()
     usage = whole.usage
-    counted = Usage(usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens)
+    cache, thought = usage.input_tokens_details, usage.output_tokens_details.reasoning_tokens
+    counted = Usage(
+        usage.input_tokens, usage.output_tokens, cache.cached_tokens, cache.cache_write_tokens or 0, thought
+    )
     return chunks, whole, (whole.to_dict(warnings=False)["output"], counted, whole.status)
 
 
@@ -70,10 +74,9 @@ def by_anthropic(provider):
         chunks, whole = list(stream), stream.get_final_message()
     usage = Usage()
     for part in [whole.usage, *[one for one in whole.usage.iterations or () if one.type == "compaction"]]:
-        cached = part.cache_read_input_tokens or 0
-        usage += Usage(
-            part.input_tokens + cached + (part.cache_creation_input_tokens or 0), part.output_tokens, cached
-        )
+        cached, written = part.cache_read_input_tokens or 0, part.cache_creation_input_tokens or 0
+        thought = getattr(getattr(part, "output_tokens_details", None), "thinking_tokens", 0)
+        usage += Usage(part.input_tokens + cached + written, part.output_tokens, cached, written, thought)
     message = {"role": "assistant", "content": whole.to_dict(warnings=False)["content"]}
     return chunks, whole, ([message], usage, whole.stop_reason)
 

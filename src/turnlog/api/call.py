@@ -102,14 +102,15 @@ class AsyncCall(NestedWork[CallHeader]):
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The tools that the reply asks for; none until the reply is whole."""
-        if (
-            self._reply_messages is None
-            and not self._ended
-            and self._stream
-            and (reply := self._stream.assembler.reply())
-        ):
-            return tool_calls(parse_all(reply.bodies, self._format.name), reply.stop_reason)
+        if reply := self._streamed_reply():
+            return tool_calls(self._parsed(reply), reply.stop_reason)
         return tool_calls(self._reply_messages or [], self._stop_reason)
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the reply ended, in the provider's own word; `None` until it is whole, or if none was given."""
+        reply = self._streamed_reply()
+        return reply.stop_reason if reply else self._stop_reason
 
     @property
     def text(self) -> str:
@@ -229,14 +230,21 @@ class AsyncCall(NestedWork[CallHeader]):
         super()._began(claim, state)
         self._parent.count_call()
 
+    def _streamed_reply(self) -> Reply | None:
+        """The reply of a stream that is whole and not yet stored."""
+        is_open = self._reply_messages is None and not self._ended
+        return self._stream.assembler.reply() if is_open and self._stream else None
+
+    def _parsed(self, reply: Reply) -> list[Message]:
+        return self._format.as_reply(parse_all(reply.bodies, self._format.name))
+
     async def _reply(self, reply: Reply, given: list[Message] | None = None) -> None:
         await self._amend()
-        fields = reply.header_fields()
+        fields, self._stop_reason = reply.header_fields(), reply.stop_reason
         if failure := reply.error:
             await self._settle_cut("error", failure, overflow=failure.code == "CONTEXT_OVERFLOW", **fields)
             raise TurnlogError(failure.code, failure.message)  # type: ignore[arg-type]
-        messages = given or parse_all(reply.bodies, self._format.name)
-        self._stop_reason = reply.stop_reason
+        messages = given or self._parsed(reply)
 
         def keep(_: None) -> None:
             self._reply_messages = messages

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnlog.commands import open_tool_round, queueing, recording
+from turnlog.commands import open_tool_round, queueing, recording, tools
 from turnlog.commands.appending import keyed
 from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing
@@ -92,7 +92,7 @@ def complete(
         body = outcome_body(Outcome(reply=msgspec.Raw(b"[%b]" % b",".join([m.wire for m in reply]))))
     else:
         key = key if key and not keyed(batch, key) else None
-        for message in reply:
+        for message in tools.marked(reply, fields.get("stop_reason")):
             batch.add_message(message, turn=call.turn, work=call.seq, key=key, batch=len(reply) if key else 0)
             key = None
     batch.add(final(call, "complete", **fields), body)

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from turnlog.log.messages import Message
-from turnlog.log.spans import Source
+from turnlog.formats.replies.stop_reasons import ending_of
+from turnlog.log.derivation import original_of
+from turnlog.log.events import CallHeader, MessageHeader
+from turnlog.log.messages import Flag, Message
+from turnlog.log.spans import Source, forwards
 from turnlog.projections.last_step import LastStep, OpenCall, reply_calls
 from turnlog.projections.state import State
+from turnlog.projections.stored import as_message, stored_messages
 from turnlog.values import Json
 
 
@@ -19,28 +24,30 @@ class ToolCall(Struct, frozen=True):
     arguments: Json
 
 
-def _runnable(calls: Sequence[OpenCall]) -> list[ToolCall]:
-    """A call whose arguments were cut off must not run; the next request tells the model so."""
-    return [
-        ToolCall(call.id, call.part.name or "", call.part.arguments) for call in calls if not call.part.error
-    ]
+def _wanted(calls: Sequence[OpenCall]) -> list[ToolCall]:
+    return [ToolCall(call.id, call.part.name or "", call.part.arguments) for call in calls]
 
 
 def tool_calls(reply: Sequence[Message], stop_reason: str | None) -> list[ToolCall]:
-    """The calls of a reply that may be run, which leaves out a last call that the token limit cut off.
+    """The calls of a reply that may be run: those that are whole, wanted and not yet answered."""
+    ending = ending_of(stop_reason)
+    if ending in ("stopped", "blocked") or not (calls := reply_calls(reply)):
+        return []
+    # A call that a limit cut can look whole: its input may be free text, or a server may close its JSON.
+    if ending == "limit" and [part for message in reply for part in message.parts][-1].kind == "tool_call":
+        calls.pop()
+    answered = {key for message in reply for key in message.header.results}
+    return _wanted([call for call in calls if not call.part.error and call.part.call_key not in answered])
 
-    Such a call can look whole: the cut may come before its arguments, and Anthropic closes the JSON it cuts.
-    """
-    calls = _runnable(reply_calls(reply))
-    if calls and stop_reason in ("length", "max_output_tokens", "max_tokens"):
-        last = [part for message in reply for part in message.parts][-1]
-        if (
-            last.kind == "tool_call"
-            and not last.error
-            and (stop_reason == "max_tokens" or not last.arguments)
-        ):
-            calls.pop()
-    return calls
+
+def marked(reply: Sequence[Message], stop_reason: str | None) -> Sequence[Message]:
+    """The reply, flagged if none of its calls may run, so that the next request can tell the model so."""
+    if ending_of(stop_reason) in ("finished", "tools") or tool_calls(reply, stop_reason):
+        return reply
+    return [
+        replace(m, header=replace(m.header, flags=m.header.flags | Flag.WITHHELD)) if m.header.calls else m
+        for m in reply
+    ]
 
 
 def pending(source: Source, state: State) -> list[ToolCall]:
@@ -52,11 +59,23 @@ def pending(source: Source, state: State) -> list[ToolCall]:
                 return []
             break
         asked_since = asked_since or message.role == "user"
-    calls = _runnable(LastStep(source, state).unanswered())
-    if calls and state.call and state.call_end:
-        reply = [message for message in state.messages if message.header.work == state.call.seq]
-        ended = source.read((state.call_end, state.call_end))[0].header
-        whole = tool_calls(reply, getattr(ended, "stop_reason", None))
-        cut = tool_calls(reply, None)[len(whole) :]
-        calls = [call for call in calls if call not in cut]
-    return calls
+    calls = _wanted([call for call in LastStep(source, state).unanswered() if not call.part.error])
+    withheld = _withheld(source, state) if calls else set()
+    return [call for call in calls if call.id not in withheld]
+
+
+def _withheld(source: Source, state: State) -> set[str]:
+    """The calls of the last reply that its stop reason rules out. Its call's final event holds that."""
+    last = next(message for message in reversed(state.messages) if message.role == "assistant")
+    [stored] = stored_messages(source, [original_of(last) or last.position])
+    if not (call := stored.header.work):
+        return set()
+    reply: list[Message] = []
+    for record in forwards(source, call, state.position, 32):
+        header = record.header
+        if type(header) is MessageHeader and header.work == call:
+            reply.append(as_message(header, record.body))
+        elif isinstance(header, CallHeader) and header.start == call:
+            allowed = {wanted.id for wanted in tool_calls(reply, header.stop_reason)}
+            return {made.id for made in reply_calls(reply)} - allowed
+    return set()

@@ -11,6 +11,7 @@ from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.events import Failure, Trigger, Usage
 from turnlog.log.messages import Message
 from turnlog.projections.usage import ContextUsage
+from turnlog.values import Json
 
 T = TypeVar("T")
 Estimator = Callable[[Sequence[Message]], int]
@@ -59,10 +60,13 @@ class Summary(Struct, frozen=True):
     text: str
     usage: Usage | None = None
     stop_reason: str | None = None
+    model: str | None = None  # the one that served
+    response_id: str | None = None
+    raw_usage: Json | None = None
 
     def __post_init__(self) -> None:
         match self:
-            case Summary(str(), None | Usage(int(), int(), int()), None | str()):
+            case Summary(str(), None | Usage(int(), int(), int(), int(), int()), None | str()):
                 return
         raise TurnlogError(
             "COMPACTION_GENERATION_FAILED",

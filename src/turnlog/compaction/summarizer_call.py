@@ -1,13 +1,24 @@
 """One summariser call, whichever way it answers: text, a `Summary` or a stream, sync or async."""
 
+import re
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+
+from msgspec.structs import asdict
 
 from turnlog import values
 from turnlog.compaction.contract import CompactionContext, Summarize, Summary, SummaryRequest
 from turnlog.errors import CompactionFailed, InvalidOptions, message_of, shown
-from turnlog.log.events import Usage
+from turnlog.formats.replies.stop_reasons import ending_of
+from turnlog.values import Json
 
-_FINISHED = {"stop", "end_turn", "stop_sequence", "completed", "eos", "eos_token"}
+# How open models mark their thinking, where the server leaves it in the text. It may never be closed.
+_THINKING = re.compile(
+    r"""\s*(?: <((?:\w+:)?(?:think|thinking|thought|reasoning))> .*? (?:</\1>|\Z)
+             | \[THINK\] .*? (?:\[/THINK\]|\Z)
+             | ◁think▷ .*? (?:◁/think▷|\Z)
+             | <\|channel\|>analysis .*? (?:<\|channel\|>final<\|message\|>|\Z) )""",
+    re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
 
 
 class SummaryFailed(CompactionFailed):
@@ -22,15 +33,14 @@ class _Pieces:
         self._on_text = on_text
         self._texts: list[str] = []
         self._size = 0
-        self._usage: Usage | None = None
-        self._stop_reason: str | None = None
+        self._facts: Json = {}  # the latest of each field of a `Summary`
 
     def take(self, answer: object) -> Summary:
         if isinstance(answer, Awaitable | AsyncIterable):
             self._ctx.resolve(self._take_async(answer))
         else:
             self._take_sync(answer)
-        return Summary(values.whole("".join(self._texts)), self._usage, self._stop_reason)
+        return Summary(**self._facts | {"text": values.whole("".join(self._texts))})
 
     async def _take_async(self, answer: object) -> None:
         if isinstance(answer, Awaitable):
@@ -63,8 +73,7 @@ class _Pieces:
                 text = piece
             case Summary():
                 text = piece.text
-                self._usage = piece.usage or self._usage
-                self._stop_reason = piece.stop_reason or self._stop_reason
+                self._facts |= {name: value for name, value in asdict(piece).items() if value}
             case _:
                 raise TypeError(f"expected text, a stream of text or a Summary, not {shown(piece)}")
         self._texts.append(text)
@@ -92,15 +101,24 @@ def ask(
     return ctx.model_call(request, send)
 
 
+def _without_thinking(text: str) -> str:
+    # Where the chat template opens the thinking, the answer has only the tag that closes it.
+    start = text.find("</think>\n")
+    start = start + len("</think>") if start >= 0 and "<think>" not in text[:start] else 0
+    while thinking := _THINKING.match(text, start):
+        start = thinking.end()
+    return text[start:]
+
+
 def usable_text(summary: Summary) -> str:
     """The text of a summary that is whole and not blank."""
-    if summary.stop_reason is not None and summary.stop_reason.lower() not in _FINISHED:
+    if ending_of(summary.stop_reason) != "finished" and summary.stop_reason != "stop_sequence":
         raise SummaryFailed(
             "COMPACTION_GENERATION_FAILED",
             f"the summariser stopped with {summary.stop_reason!r}, and only a finished summary is used; "
             "lift its output cap or try another model",
         )
-    if not (text := summary.text.strip()):
+    if not (text := _without_thinking(summary.text).strip()):
         raise SummaryFailed(
             "COMPACTION_EMPTY_SUMMARY", "the summariser returned no text; check its model and options"
         )

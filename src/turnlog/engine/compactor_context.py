@@ -14,6 +14,7 @@ from turnlog.compaction.plan import Plan
 from turnlog.engine.runtime import Resolve, drive
 from turnlog.engine.work import Parent
 from turnlog.errors import InvalidOptions, TurnlogError
+from turnlog.formats.base import Reply
 from turnlog.formats.blocks import label
 from turnlog.log.events import CallHeader, CompactionHeader, Failure, Receipt, Status, Trigger, Usage
 from turnlog.log.lifecycle import status_for_exception
@@ -136,13 +137,16 @@ class StoredContext(CompactionContext):
         self._parent.count_call()
         try:
             summary = send()
-            usage, stop_reason = summary.usage, summary.stop_reason
+            usage = summary.usage
         except BaseException as error:
             self._end_call(call, *(("cancelled", None) if self.cancelled else status_for_exception(error)))
             raise
         if usage:
             self.spent = (self.spent or Usage()) + usage
-        self._end_call(call, "complete", None, usage=usage, stop_reason=stop_reason)
+        reply = Reply(
+            [], usage, summary.stop_reason, None, summary.model, summary.response_id, summary.raw_usage
+        )
+        self._end_call(call, "complete", None, **reply.header_fields())
         return summary
 
     def resolve(self, awaitable: Awaitable[T]) -> T:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnlog.formats import anthropic_rules as rules
-from turnlog.formats import blocks
+from turnlog.formats import blocks, fallbacks
 from turnlog.formats.base import Note, Rendering, RenderScope
 from turnlog.formats.blocks import field, invalid, objects, optional
 from turnlog.formats.provider import ProviderFormat
@@ -13,7 +15,7 @@ from turnlog.log.events import Role
 from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
 
-_RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference")
+_RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference", "browser_state")
 _ROLE_RULE = "user, assistant or system (for another provider's message, pass its `format`)"
 
 
@@ -37,11 +39,18 @@ class Anthropic(ProviderFormat):
             flags = Flag.IRREGULAR
         if body.get("tool_calls"):
             raise invalid("`tool_calls`", body["tool_calls"], 'left out, or passed with format="openai-chat"')
+        if rules.sets_effort_only(body):
+            return role, (blocks.other_part("output_config", body),), flags
         if type(content) is str:
             return role, (Part("text", content),), flags if content.strip() else Flag.IRREGULAR
         content = objects(content, "`content`", "a string or a list of blocks")
         parts = tuple([_read_block(block) for block in content])
         kinds = {part.kind for part in parts}
+        if "other" in kinds and (declined := fallbacks.declined(content)):
+            parts = tuple(
+                [replace(part, error=True) if at in declined else part for at, part in enumerate(parts)]
+            )
+            flags |= Flag.IRREGULAR
         if ("tool_call" in kinds and role != "assistant") or ("tool_result" in kinds and role != "user"):
             rule = "assistant for a tool_use block, and user for a tool_result block"
             raise invalid("the role of an anthropic message", role, rule)
@@ -65,7 +74,7 @@ class Anthropic(ProviderFormat):
 
     def result(self, call: Part, output: Any, error: bool) -> Json:
         content = output if blocks.is_content(output, _RESULT_BLOCKS) else blocks.json_text(output)
-        return {"role": "user", "content": [_result_block(call.call_key, content, error)]}
+        return {"role": "user", "content": [_result_block(call, content, error)]}
 
     def select(self, body: Json, indices: Sequence[int]) -> Json:
         return {**body, "content": [body["content"][index] for index in indices]}
@@ -97,7 +106,7 @@ class Anthropic(ProviderFormat):
         return all(part.kind == "text" for part in message.parts)
 
     def arrange(self, exchange: list[Message], scope: RenderScope) -> list[Message]:
-        return rules.arrange(exchange, scope)
+        return rules.arrange(fallbacks.without_declined(exchange, scope), scope)
 
     def request(self, rendering: Rendering, fields: Json) -> Json:
         request = dict(fields)
@@ -114,6 +123,9 @@ class Anthropic(ProviderFormat):
         system = request.get("system")
         return ([{"role": "system", "content": system}] if system else []) + list(request["messages"])
 
+    def replaces_earlier(self, message: Message) -> bool:
+        return any(b["type"] == "compaction" and b.get("signature") for b in body_of(message)["content"])
+
     def keeps_prefix(self, earlier: Json, later: Json) -> bool:
         return rules.keeps_prefix(earlier, later)
 
@@ -124,13 +136,17 @@ def _read_block(block: Json) -> Part:
         return Part("text", field(block, "text", str, "a text block"))
     if kind == "tool_use":
         id, name = field(block, "id", str, "a tool_use block"), field(block, "name", str, "a tool_use block")
-        return blocks.call_part(id, name, block.get("input"))
+        return replace(
+            blocks.call_part(id, name, block.get("input")), echoed=blocks.echoed(block, "toolset_name")
+        )
     if kind == "tool_result":
         id, content = field(block, "tool_use_id", str, "a tool_result block"), block.get("content") or ""
+        failed = bool(block.get("is_error")) or block.get("status") == "failed"
+        ongoing = block.get("status") == "running"
         if type(content) is str:
-            return Part("tool_result", content, id, None, bool(block.get("is_error")))
+            return Part("tool_result", content, id, None, failed, ongoing=ongoing)
         inner = objects(content, "the `content` of a tool_result block", "a string or a list of blocks")
-        return blocks.result_part(id, [_read_block(item) for item in inner], bool(block.get("is_error")))
+        return replace(blocks.result_part(id, [_read_block(item) for item in inner], failed), ongoing=ongoing)
     if kind in rules.THINKING:
         return Part("thinking", optional(block, "thinking") or "")
     if kind in ("image", "document"):
@@ -168,7 +184,7 @@ def _write_block(part: Part) -> Json:
     if part.kind == "tool_result":
         inner = ([Part("text", part.text)] if part.text.strip() else []) + list(part.files)
         content = [_write_block(item) for item in inner] if part.files else part.text
-        return _result_block(part.call_key, content, part.error)
+        return _result_block(part, content, part.error)
     if part.kind != "file":
         return {"type": "text", "text": part.text}
     source = {"type": "url", "url": part.url}
@@ -179,8 +195,8 @@ def _write_block(part: Part) -> Json:
     return {"type": "document", "source": source} | ({"title": part.name} if part.name else {})
 
 
-def _result_block(id: str, content: object, error: bool) -> Json:
-    block = {"type": "tool_result", "tool_use_id": id, "content": content}
+def _result_block(part: Part, content: object, error: bool) -> Json:
+    block = {"type": "tool_result", "tool_use_id": part.call_key, "content": content} | blocks.echo(part)
     return block | {"is_error": True} if error else block
 
 

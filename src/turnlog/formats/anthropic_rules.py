@@ -1,7 +1,7 @@
 """What the Messages API refuses, within a message and between messages, and how each is repaired."""
 
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from turnlog.formats import server_tools
@@ -24,6 +24,11 @@ RESPONSE_FIELDS = frozenset(
 
 def as_blocks(content: Any) -> list[Json]:
     return [{"type": "text", "text": content}] if type(content) is str else content
+
+
+def sets_effort_only(body: Json) -> bool:
+    """Such a system message has no content, and may stand anywhere."""
+    return body["role"] == "system" and not body.get("content") and bool(body.get("output_config"))
 
 
 def is_irregular(content: list[Json], parts: Sequence[Part]) -> bool:
@@ -66,6 +71,8 @@ def _repaired_result(block: Json) -> Json:
 
 
 def mend(body: Json, note: Note) -> Json | None:
+    if sets_effort_only(body):
+        return body
     content = as_blocks(body["content"])
     # The API itself puts a block of white space among others, as between cited passages, and takes it back.
     keeps_spaces = body["role"] == "assistant" and any(
@@ -102,10 +109,9 @@ def arrange(exchange: list[Message], scope: RenderScope) -> list[Message]:
     arranged: list[Message] = []
     for index, message in enumerate(exchange):
         rest = exchange[index + 1 :] if message.header.flags else []
-        if message.role == "system":
-            before = arranged or scope.before
-            inline = (
-                before and before[-1].role != "assistant" and _may_be_inline([message, *rest], scope.after)
+        if message.role == "system" and not sets_effort_only(body_of(message)):
+            inline = _may_precede_system(arranged, scope.before) and _may_be_inline(
+                [message, *rest], scope.after
             )
             arranged += [message] if inline else system_as_user(message, scope)
         elif message.role == "assistant" and message.header.flags:
@@ -113,6 +119,17 @@ def arrange(exchange: list[Message], scope: RenderScope) -> list[Message]:
         else:
             arranged.append(message)
     return _joined_results(arranged)
+
+
+def _may_precede_system(arranged: list[Message], before: Sequence[Message]) -> bool:
+    """A system message may follow the user's turn, or a reply that ends in the result of a server's tool."""
+    for message in chain(reversed(arranged), reversed(before)):
+        if message.role == "assistant":
+            last = message.parts[-1]
+            return last.kind == "other" and str(last.name).endswith("_tool_result")
+        if message.role != "system":
+            return True
+    return False
 
 
 def _may_be_inline(run: list[Message], after: Message | None) -> bool:

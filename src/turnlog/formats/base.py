@@ -26,7 +26,7 @@ class Reply(Struct, frozen=True):
     model: str | None = None
     response_id: str | None = None
     raw_usage: Json | None = None
-    request_tokens: int | None = None  # see `CallHeader.request_tokens`
+    window_tokens: int | None = None  # see `CallHeader.window_tokens`
 
     def header_fields(self) -> dict[str, Any]:
         """What the call's final event keeps of it. No redaction erases these."""
@@ -36,7 +36,7 @@ class Reply(Struct, frozen=True):
             "model": label(self.model),
             "response_id": label(self.response_id),
             "raw_usage": figures(self.raw_usage),
-            "request_tokens": self.request_tokens,
+            "window_tokens": self.window_tokens,
         }
 
 
@@ -109,6 +109,7 @@ class Format(ABC):
     signs_prefix: ClassVar[bool] = False  # thinking is valid only while `keeps_prefix` holds
     needs_user_last: ClassVar[bool] = False  # a request may not end with an assistant message
     files_in_results: ClassVar[bool] = False
+    text_only_results: ClassVar[bool] = False  # even a result in this format may hold no file
     max_id_length: ClassVar[int | None] = 64  # `None`: calls pair by name, and any id will do
     private_fields: ClassVar[tuple[str, ...]] = ()  # fields of a body or a block that no other format has
 
@@ -189,6 +190,10 @@ class Format(ABC):
         """Apply the rules that span messages to a paired exchange, which is already in this format."""
         return exchange
 
+    def replaces_earlier(self, message: Message) -> bool:
+        """Whether this compaction of the provider's must be sent first, in place of all before it."""
+        return False
+
     # Requests and replies
 
     @abstractmethod
@@ -209,6 +214,10 @@ class Format(ABC):
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
+
+    def as_reply(self, messages: list[Message]) -> list[Message]:
+        """The messages as they are stored when together they make up one reply."""
+        return messages
 
     def is_partial(self, request: Json) -> bool:
         """Whether the request depends on history that the provider holds."""

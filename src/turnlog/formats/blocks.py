@@ -70,6 +70,16 @@ def call_part(id: str | None, name: str, arguments: object, type: str | None = N
     return Part("tool_call", text, id, name, not isinstance(arguments, dict | None), type=type)
 
 
+def echoed(call: Json, key: str) -> str | None:
+    """A field that a call's result must repeat, as `Part.echoed` holds it."""
+    return json_text({key: call[key]}) if call.get(key) else None
+
+
+def echo(call: Part) -> Json:
+    fields: Json = values.decode(call.echoed) if call.echoed else {}
+    return fields
+
+
 def is_cut(arguments: object) -> bool:
     """Whether a call with these arguments counts as cut off."""
     return call_part(None, "", arguments).error

@@ -25,6 +25,13 @@ def tool_result(call: Part, output: object, *, error: bool = False, format: str)
     return target.parse(target.result(call, output, error), checked=False)
 
 
+def opaque(item: object, format: str) -> Message:
+    """An item that takes no part in pairing, such as a call that the server has answered itself."""
+    wire = values.freeze(item)[0]
+    size = tokens.estimate_text(wire.decode())
+    return Message(MessageHeader(role="assistant", format=format, tokens=size, flags=Flag.OPAQUE), wire)
+
+
 def placeholder(header: MessageHeader) -> Message:
     """The stand-in for an erased message. It has the same calls and results, so the rest still pair."""
     parts = [Part("tool_result", REDACTED, key) for key in header.results]

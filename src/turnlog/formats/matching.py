@@ -13,6 +13,7 @@ from turnlog.log.messages import Flag, Message, Part, body_of
 
 INTERRUPTED = "The tool call was interrupted, outcome unknown. It may or may not have taken effect."
 NOT_EXECUTED = "The tool call was not executed: its arguments were cut off or were not a JSON object."
+WITHHELD = "The tool call was not executed: the reply that made it was cut off or stopped."
 
 
 class ModelStep(Struct):
@@ -29,8 +30,8 @@ def calls_of(messages: Sequence[Message]) -> list[Part]:
 class Matcher:
     """Gives each step of an exchange its results, when some are missing, repeated or out of place."""
 
-    def __init__(self, steps: list[ModelStep], repairs: list[Repair]) -> None:
-        self._steps, self._repairs = steps, repairs
+    def __init__(self, steps: list[ModelStep], repairs: list[Repair], target: str | None) -> None:
+        self._steps, self._repairs, self._target = steps, repairs, target
         self._calls = [
             (step, caller, call) for step in steps for caller in step.reply for call in calls_of([caller])
         ]
@@ -42,9 +43,13 @@ class Matcher:
             tuple[str | None, str | None], int
         ] = {}  # by a result's id and name: its call
 
-    def sort(self, rest: list[Message], was_called: Callable[[str], bool]) -> list[Message]:
-        """Move the results among these messages into their steps, and return the other messages."""
+    def sort(self, rest: list[Message], last_with: Callable[[str], Message | None]) -> list[Message]:
+        """Move the results among these messages into their steps, and return the other messages.
+
+        `last_with` gives the last message of an earlier exchange that makes or answers a call.
+        """
         late: dict[int, list[Message]] = {}
+        awaited: set[tuple[int, int]] = set()  # the results of tools that were left running
         for at, message in enumerate(rest):
             for index, part in enumerate(message.parts if message.header.results else ()):
                 if part.kind != "tool_result":
@@ -52,11 +57,13 @@ class Matcher:
                 if (call := self._call_of(part, message.header.slot, rest)) is not None:
                     self._answers[call] = at, index
                     self._answered_by[part.id, part.name] = call
-                elif was_called(part.call_key):
+                elif (earlier := last_with(part.call_key)) is None:
+                    self._note("orphan_result", message, f"the result of {part.call_key} has no call")
+                elif message.format == self._target and self._is_ongoing(earlier, part.call_key):
+                    awaited.add((at, index))
+                else:
                     self._note("late_result", message, f"the result of {part.call_key} came too late")
                     late.setdefault(at, []).extend(_late_note(message, part))
-                else:
-                    self._note("orphan_result", message, f"the result of {part.call_key} has no call")
         others: list[Message] = []
         displaced: set[int] = set()
         for at, message in enumerate(rest):
@@ -65,7 +72,11 @@ class Matcher:
             others += late.get(at, ())
             if not message.header.results:
                 others.append(message)
-            elif kept := [index for index, part in enumerate(message.parts) if part.kind != "tool_result"]:
+            elif kept := [
+                index
+                for index, part in enumerate(message.parts)
+                if part.kind != "tool_result" or (at, index) in awaited
+            ]:
                 others.append(select(message, kept))
         call_indices: dict[int, list[int]] = {id(step): [] for step in self._steps}
         for index in (*self._answers, *self._open):
@@ -73,6 +84,10 @@ class Matcher:
         for step in self._steps:
             self._fill(step, call_indices[id(step)], rest, displaced)
         return others
+
+    def _is_ongoing(self, message: Message, key: str) -> bool:
+        """Whether the message leaves this call running, which only its own provider understands."""
+        return message.format == self._target and any(p.ongoing and p.call_key == key for p in message.parts)
 
     def _call_of(self, result: Part, slot: int, rest: list[Message]) -> int | None:
         call = self._open.answer(result, slot)
@@ -93,6 +108,8 @@ class Matcher:
         for index in call_indices:
             if index in self._open:
                 _, caller, call = self._calls[index]
+                if call.ongoing and caller.format == self._target and not _why_not_run(caller, call):
+                    continue
                 self._note("missing_result", caller, f"{call.call_key} has no result; one is supplied")
                 supplied.append((index, _supplied_result(caller, call)))
                 continue
@@ -116,10 +133,14 @@ class Matcher:
         self._repairs.append(Repair.of(message, kind, detail))
 
 
+def _why_not_run(caller: Message, call: Part) -> str | None:
+    return NOT_EXECUTED if call.error else WITHHELD if caller.header.flags & Flag.WITHHELD else None
+
+
 def _supplied_result(caller: Message, call: Part) -> Message:
     # An erased call has lost its name, so its result is written in openai-chat, which needs none.
     format = caller.format if call.name else "openai-chat"
-    result = tool_result(call, NOT_EXECUTED if call.error else INTERRUPTED, error=True, format=format)
+    result = tool_result(call, _why_not_run(caller, call) or INTERRUPTED, error=True, format=format)
     return result.derived_from(*origins(caller))
 
 

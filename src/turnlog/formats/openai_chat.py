@@ -30,6 +30,7 @@ Place = tuple[str, int | None]  # the field of a body that a part comes from, an
 class OpenAIChat(ProviderFormat):
     name = DEFAULT_FORMAT
     history_field = "messages"
+    text_only_results = True
     max_id_length = 40
     private_fields = ("name", "annotations", "extra_content", "reasoning_details", *blocks.CACHE_MARKS)
 
@@ -39,7 +40,8 @@ class OpenAIChat(ProviderFormat):
         if role is None:
             raise invalid("the role of an openai-chat message", name, _ROLE_RULE)
         if role == "tool":
-            return role, (_result(body),), Flag.IRREGULAR if content is None or content == [] else 0
+            result = _result(body)
+            return role, (result,), Flag.IRREGULAR if content is None or content == [] or result.files else 0
         if type(content) is str and (len(body) == 2 or role != "assistant"):
             return role, (Part("text", content),), 0
         if role != "assistant":
@@ -107,6 +109,8 @@ class OpenAIChat(ProviderFormat):
 
     def mend(self, body: Json, note: Note) -> Json | None:
         if _ROLES[body["role"]] == "tool":
+            if body.get("content"):
+                return body
             note("blank", "its result is empty; a placeholder is sent")
             return {**body, "content": blocks.NO_OUTPUT}
         placed = _assistant(body) if body["role"] == "assistant" else []

@@ -6,10 +6,19 @@ from typing import Any
 from turnlog.formats import blocks
 from turnlog.formats.base import Note, Rendering, RenderScope, origins
 from turnlog.formats.blocks import field, invalid, objects, optional
+from turnlog.formats.edits import opaque
 from turnlog.formats.provider import ProviderFormat
 from turnlog.formats.registry import revise
 from turnlog.formats.replies.openai_responses import ResponsesAssembler, read_reply
-from turnlog.formats.responses_tools import INPUT_BLOCKS, is_call, is_result, read_call, write_result
+from turnlog.formats.responses_tools import (
+    INPUT_BLOCKS,
+    is_call,
+    is_hosted,
+    is_notice,
+    is_result,
+    read_call,
+    write_result,
+)
 from turnlog.log.events import Role
 from turnlog.log.messages import Flag, Message, Part, body_of
 from turnlog.values import Json
@@ -43,6 +52,8 @@ class OpenAIResponses(ProviderFormat):
             optional_id = linked if call.type in (None, "custom_tool_call") else 0
             odd = kind == "function_call" and blocks.repaired_arguments(call, body.get("arguments"))
             return "assistant", (call,), optional_id | (Flag.IRREGULAR if odd else 0)
+        if is_notice(body):
+            return "user", (blocks.other_part(kind, body),), 0
         if is_result(body):
             return "tool", (_result(body),), 0
         if kind == "reasoning":
@@ -86,7 +97,8 @@ class OpenAIResponses(ProviderFormat):
     def without_files(self, body: Json, index: int) -> Json:
         kind = None if body["type"] == "function_call_output" else body["type"].removesuffix("_output")
         result = _result(body)
-        return write_result(Part("tool_call", id=result.id, type=kind), result.text, False)
+        call = Part("tool_call", id=result.id, type=kind, echoed=blocks.echoed(body, "caller"))
+        return write_result(call, result.text, False)
 
     def map_results(self, body: Json, change: Callable[[str], str]) -> Json:
         output = body.get("output")
@@ -147,6 +159,18 @@ class OpenAIResponses(ProviderFormat):
         instructions = request.get("instructions")
         return ([] if instructions is None else [{"instructions": instructions}]) + list(request["input"])
 
+    def as_reply(self, messages: list[Message]) -> list[Message]:
+        """A call that the server answers is no business of the client's, and nor is its output."""
+        answered = {key for message in messages for key in message.header.results}
+        return [
+            opaque(body_of(message), self.name)
+            if (keys := message.header.calls or message.header.results)
+            and (keys[0] in answered or is_hosted(body_of(message)))
+            and message.format == self.name
+            else message
+            for message in messages
+        ]
+
     def is_partial(self, request: Json) -> bool:
         return bool(request.get("previous_response_id") or request.get("conversation"))
 
@@ -189,6 +213,8 @@ def _read_block(block: Json) -> Part:
         return Part("text", field(block, "refusal" if kind == "refusal" else "text", str, "a text block"))
     if kind == "input_image":
         return _image(block)
+    if kind == "input_audio" and (url := optional(block, "audio_url")):
+        return blocks.file_part(url, "audio/*")
     return blocks.openai_file(block) if kind == "input_file" else blocks.other_part(kind, block)
 
 

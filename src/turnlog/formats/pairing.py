@@ -3,9 +3,11 @@
 An exchange is a reply of the model, and the results that came before its next reply. Inside one, a result
 moves next to its call, a later result for the same call replaces an interim one, and a call with no result
 gets one that says so. Once the model has replied again, the earlier exchange no longer changes. A result
-that comes after that is sent as a note, at the position where it arrived.
+that comes after that is sent as a note, at the position where it arrived, unless the provider had agreed
+to go on while the tool ran.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from turnlog.formats.base import Repair
@@ -49,8 +51,10 @@ def _same_step(first: Message, second: Message) -> bool:
 class Pairer:
     """Pairs the exchanges of one history."""
 
-    def __init__(self, called: Iterable[str] = ()) -> None:
-        self._first_called = dict.fromkeys(called, -1)
+    def __init__(self, called: Iterable[str] = (), target: str | None = None) -> None:
+        self._called = set(called)
+        self._target = target  # the format that they are sent in
+        self._mentions: dict[str, list[int]] = {}  # by a call's key: the indices of it and of its results
         self._indexed = 0
 
     def exchange(
@@ -76,17 +80,24 @@ class Pairer:
             if by_order or len(set(called)) == len(called):
                 steps[0].results = rest
                 return steps, []
-        others = Matcher(steps, repairs).sort(rest, lambda key: self._was_called(key, messages, start))
+        others = Matcher(steps, repairs, self._target).sort(
+            rest, lambda key: self._last_with(key, messages, start)
+        )
         for step in steps:
             separate_duplicate_ids(step, repairs)
         return steps, others
 
-    def _was_called(self, key: str, messages: Sequence[Message], before: int) -> bool:
-        while self._indexed < before:
-            for called in messages[self._indexed].header.calls:
-                self._first_called.setdefault(called, self._indexed)
-            self._indexed += 1
-        return self._first_called.get(key, before) < before
+    def _last_with(self, key: str, messages: Sequence[Message], before: int) -> Message | None:
+        """The last earlier message that makes or answers this call; `None` if it was never made."""
+        for index in range(self._indexed, before):
+            header = messages[index].header
+            for found in (*header.calls, *(key for key in header.results if key in self._mentions)):
+                self._mentions.setdefault(found, []).append(index)
+        self._indexed = max(self._indexed, before)
+        mentions = self._mentions.get(key, [])
+        if count := bisect_left(mentions, before):
+            return messages[mentions[count - 1]]
+        return messages[before] if key in self._called else None
 
 
 def pair(messages: Sequence[Message], called: Iterable[str] = ()) -> tuple[list[Message], list[Repair]]:

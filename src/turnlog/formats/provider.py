@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from turnlog.errors import shown
 from turnlog.formats import shapes
 from turnlog.formats.base import Assembler, Format, Reply
-from turnlog.log.events import Delta
+from turnlog.formats.replies.stop_reasons import ending_of
+from turnlog.log.events import Delta, Failure
 from turnlog.values import Json
 
 
@@ -22,20 +26,34 @@ class ProviderFormat(Format):
 
     def reply(self, response: Json) -> Reply:
         self.check(response)
-        return self._read_reply(response)
+        return self.judged(self._read_reply(response))
 
     def assembler(self) -> Assembler:
-        return _Checked(self.name, self._assembler())
+        return _Checked(self, self._assembler())
+
+    def judged(self, reply: Reply) -> Reply:
+        """The reply, as a failure if it was blocked or malformed and holds nothing to show or to answer."""
+        if reply.error or ending_of(reply.stop_reason) not in ("blocked", "tools"):
+            return reply
+        for part in (part for body in reply.bodies for part in self.read(body)[1]):
+            if part.kind != "thinking" and (part.kind != "text" or part.text.strip()):
+                return reply
+        is_full = reply.stop_reason == "model_context_window_exceeded"
+        said = f"the reply is empty, and its stop reason is {shown(reply.stop_reason)}"
+        return replace(
+            reply, bodies=[], error=Failure("CONTEXT_OVERFLOW" if is_full else "PROVIDER_ERROR", said)
+        )
 
 
 class _Checked(Assembler):
-    def __init__(self, format: str, assembler: Assembler) -> None:
+    def __init__(self, format: ProviderFormat, assembler: Assembler) -> None:
         self._format = format
         self._assembler = assembler
 
     def feed(self, chunk: Json) -> Sequence[Delta]:
-        shapes.check_reply(chunk, self._format)
+        shapes.check_reply(chunk, self._format.name)
         return self._assembler.feed(chunk)
 
     def reply(self) -> Reply | None:
-        return self._assembler.reply()
+        reply = self._assembler.reply()
+        return reply and self._format.judged(reply)

@@ -29,7 +29,7 @@ class Renderer:
     def __init__(self, format: str, prefix_changed_at: int = 0) -> None:
         self._format = get(format)
         self._stale_before = prefix_changed_at
-        self._pairer = Pairer()
+        self._pairer = Pairer(target=format)
         self._settled = 0
         self._items: list[Message] = []
         self._system: list[Message] = []
@@ -37,9 +37,23 @@ class Renderer:
         self._first_use: dict[str, int] = {}  # by call id: the index of the first message that has it
         self._unsettled: dict[tuple[object, ...], Message] = {}  # the last exchange's items, kept for reuse
         self._provisional: tuple[int, int, int] | None = None  # counts of final messages, items and repairs
+        self._has_compaction = False  # of the provider's own
 
     def render(self, messages: Sequence[Message], *, sending: bool = False) -> Rendering:
         """`sending`: the model is about to be asked, so the history may not end in a reply that was cut."""
+        rendering = self._render(messages, sending)
+        return self._from_last_compaction(rendering) if self._has_compaction else rendering
+
+    def _from_last_compaction(self, rendering: Rendering) -> Rendering:
+        items = rendering.items
+        for start in reversed(range(len(items))):
+            if items[start].header.flags & Flag.COMPACTION and self._format.replaces_earlier(items[start]):
+                detail = "the provider's signed summary is sent in its place"
+                gone = [Repair.of(item, "summarized", detail) for item in items[:start]]
+                return replace(rendering, items=items[start:], repairs=rendering.repairs + gone)
+        return rendering
+
+    def _render(self, messages: Sequence[Message], sending: bool) -> Rendering:
         if self._provisional:
             (self._settled, item_count, repair_count), self._provisional = self._provisional, None
             del self._items[item_count:], self._repairs[repair_count:]
@@ -111,8 +125,12 @@ class Renderer:
                 settled, in_reply = index, False
             if header.format != name:
                 break
-            if (flags := header.flags) and flags != Flag.COMPACTION:
-                if flags & Flag.IRREGULAR or header.seq < prefix_changed_at or type(header) is DerivedHeader:
+            if flags := header.flags:
+                if (
+                    flags & (Flag.IRREGULAR | Flag.COMPACTION)
+                    or header.seq < prefix_changed_at
+                    or type(header) is DerivedHeader
+                ):
                     break
                 after_reasoning = bool(flags & Flag.LEADING)
         else:
@@ -169,6 +187,7 @@ class Renderer:
         note = partial(scope.note, message)
         if not self._is_native(message):
             return self._write(message.role, portable(message, self._format, note), [message])
+        self._has_compaction |= bool(message.header.flags & Flag.COMPACTION)
         if message.header.flags & Flag.BOUND and any(map(self._is_stale, origins(message))):
             note("stale_thinking", "what came before its thinking has changed, so the thinking is left out")
             kept = [index for index, part in enumerate(message.parts) if part.kind != "thinking"]
@@ -227,11 +246,16 @@ class Renderer:
         return [renamed(item, ids) for item in items] if self._format.max_id_length else items
 
     def _results(self, message: Message, calls: list[Part], scope: RenderScope) -> list[Message]:
-        if self._is_native(message):
+        # Some servers do take files there, so a result that the app wrote itself is sent as it is.
+        is_ours = origins(message)[0].header.work or type(message.header) is DerivedHeader
+        must_move = is_ours and self._format.text_only_results and any(part.files for part in message.parts)
+        if self._is_native(message) and not must_move:
             return self._with_ids(message, [call.call_key for call in calls], scope)
         parts = portable(message, self._format, partial(scope.note, message))
         for index, call in enumerate(calls):  # results come first
-            parts[index] = replace(parts[index], id=call.id, name=call.name, type=call.type)
+            parts[index] = replace(
+                parts[index], id=call.id, name=call.name, type=call.type, echoed=call.echoed
+            )
         return self._write("user", parts, [message])
 
     def _with_legal_id(
@@ -239,7 +263,7 @@ class Renderer:
     ) -> Part:
         """The call with an id that the target takes. It depends only on earlier calls, so it is stable."""
         native, limit = self._is_native(message), self._format.max_id_length
-        call = call if native else replace(call, type=None)
+        call = call if native else replace(call, type=None, echoed=None)
         if limit is None:
             return call
         if not native and call.name and not is_legal_id(call.name, 64):

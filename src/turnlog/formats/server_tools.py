@@ -17,6 +17,10 @@ def needs_other_messages(content: list[Json]) -> bool:
     return calls != _results(content) or not _callers(content) <= calls
 
 
+def unanswered(content: list[Json]) -> set[str]:
+    return _calls(content) - _results(content)
+
+
 def whole(
     message: Message, earlier: list[Message], rest: list[Message], scope: RenderScope
 ) -> Message | None:
@@ -68,7 +72,7 @@ def _is_open(id: str, earlier: list[Message], before: Sequence[Message]) -> bool
 
 
 def _content(message: Message) -> list[Json]:
-    content = [] if message.header.flags & Flag.ERASED else body_of(message)["content"]
+    content = [] if message.header.flags & Flag.ERASED else body_of(message).get("content")
     return content if type(content) is list else []
 
 

@@ -3,6 +3,8 @@
 from typing import Any, Final, cast
 
 from turnlog import AsyncConversation, Message, formats
+from turnlog.errors import TurnlogError
+from turnlog.formats.edits import opaque
 from turnlog.integrations import checked, needs_extra
 from turnlog.log.messages import Flag
 from turnlog.values import Json
@@ -56,9 +58,7 @@ class TurnlogSession:
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Run = None) -> None:
         """Store all of the items or none."""
-        # The SDK also takes Chat Completions' blocks in its items, and converts them for the model.
-        spelling = formats.get(_FORMAT)
-        await self.chat.append([spelling.parse(item, checked=False) for item in items])
+        await self.chat.append([_message(item) for item in items])
         # The runner asks for no compaction after a reply that is not from the Responses API.
         last: object = items[-1] if items else None
         if isinstance(last, dict) and last.get("id") == FAKE_RESPONSES_ID:
@@ -122,6 +122,17 @@ def _needs_rendering(message: Message) -> bool:
     """Whether it was erased, or is part of another format's tool exchange, so that its neighbours matter."""
     header = message.header
     return bool(header.flags & Flag.ERASED or (header.format != _FORMAT and (header.calls or header.results)))
+
+
+def _message(item: object) -> Message:
+    """The SDK's own stores take any object, so one that cannot be read is kept as it is."""
+    try:
+        # The SDK also takes Chat Completions' blocks in its items, and converts them for the model.
+        return formats.get(_FORMAT).parse(item, checked=False)
+    except TurnlogError:
+        if not isinstance(item, dict):
+            raise
+        return opaque(item, _FORMAT)
 
 
 def _items(message: Message) -> list[Json]:

@@ -180,9 +180,9 @@ class CallHeader(WorkHeader, tag="call"):
     model: str | None = None  # the one asked for; on a final event, the one that served, if it was named
     response_id: str | None = None
     raw_usage: dict[str, Any] | None = None  # in the provider's own words
-    # Where the provider ran a loop of its own, `usage` adds up all passes. This is the size of the request
-    # alone, or 0 if the figures do not tell it.
-    request_tokens: int | None = None
+    # Where the provider ran a loop of its own, `usage` adds up all passes. This is the size of the context
+    # after the last one, reply included, or 0 if the figures do not tell it.
+    window_tokens: int | None = None
 
 
 class AmendHeader(BaseHeader, tag="amend", kw_only=True):

@@ -24,6 +24,8 @@ class Flag:
     LINKED = 8  # it has a provider's id, which is refused without the reasoning that came just before it
     LEADING = 16  # it is reasoning, which is refused without the item that came just after it
     ERASED = 32  # it is the placeholder of a redacted message
+    OPAQUE = 64  # it is sent back as it is and not read, whatever it looks like
+    WITHHELD = 128  # its reply ended in a way that lets none of its calls run
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +41,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     url: str | None = None
     files: tuple["Part", ...] = ()  # inside a result
     type: str | None = None  # the provider's type, of a call that is not a plain function call
+    ongoing: bool = False  # a call or an interim result after which the model goes on while the tool runs
+    echoed: str | None = None  # the fields of a call that its result must repeat, as JSON text
 
     @property
     def call_key(self) -> str:
@@ -148,7 +152,10 @@ class Message(Struct, frozen=True, eq=False, gc=False):
     def parts(self) -> tuple[Part, ...]:
         parts = self._parts
         if parts is None:
-            parts = _reader(self.format).read(body_of(self))[1]
+            if self.header.flags & Flag.OPAQUE:
+                parts = (Part("other", self.wire.decode(), name=str(body_of(self).get("type", "item"))),)
+            else:
+                parts = _reader(self.format).read(body_of(self))[1]
             force_setattr(self, "_parts", parts)
         return parts
 

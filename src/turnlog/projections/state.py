@@ -33,6 +33,7 @@ from turnlog.log.events import (
     ToolHeader,
     TurnHeader,
     UpdateHeader,
+    Usage,
     WorkHeader,
 )
 from turnlog.log.messages import Flag, Message
@@ -71,6 +72,7 @@ class State(Struct, kw_only=True):
     preamble: int = 0  # the last system prompt that was stored as a message
     reported_usage: ReportedUsage | None = None  # the last since the manifest
     condensed: int = 0  # the last call in which the provider compacted: its usage is of the old context
+    holds_compaction: bool = False  # the provider's own, which makes it count less than the context holds
     overflow: bool = False
     attempt: CompactionHeader | None = None  # the last one that ended
     # Successive states share these two lists, so that an append copies neither. They only grow, and a state
@@ -87,11 +89,14 @@ class State(Struct, kw_only=True):
     def usage(self, overhead: tuple[int, int] | None = None) -> ContextUsage:
         """The next request's size. System prompt and tools cost `overhead`, or what they last did."""
         last = (self.call.system_tokens, self.call.tool_tokens) if self.call else (0, 0)
-        estimate = self.tokens
-        if self.reported_usage:
-            reported, overhead_then, tokens_then = self.reported_usage
-            estimate = max(0, tokens.since_reported(reported, self.tokens - tokens_then) - overhead_then)
-        return ContextUsage(*(overhead or last), estimate)
+        return ContextUsage(*(overhead or last), self._corrected(self.tokens))
+
+    def _corrected(self, estimate: int) -> int:
+        """An estimate of messages, in the light of the provider's last count."""
+        if not self.reported_usage:
+            return estimate
+        reported, overhead_then, tokens_then = self.reported_usage
+        return max(0, tokens.since_reported(reported, estimate - tokens_then) - overhead_then)
 
     def restated(self, messages: Sequence[Message], **changes: object) -> Manifest:
         """A manifest that makes these stored messages the context, and carries all else over."""
@@ -146,7 +151,7 @@ class State(Struct, kw_only=True):
                 continue
             # Most events are messages, so they are folded here, without a call or a `match`.
             if header.flags & Flag.COMPACTION:
-                self.reported_usage, self.condensed = None, header.work
+                self.reported_usage, self.condensed, self.holds_compaction = None, header.work, True
             elif header.usage and header.usage.input_tokens:
                 self.reported_usage = ReportedUsage(header.usage.input_tokens, 0, self.tokens)
             self.tokens += header.tokens
@@ -178,6 +183,7 @@ class State(Struct, kw_only=True):
         self.tokens = sum([message.header.tokens for message in messages])
         self.size = sum([len(message.wire) + 400 for message in messages])
         self.reported_usage, self.overflow = None, False
+        self.holds_compaction = any(message.header.flags & Flag.COMPACTION for message in messages)
         attempt = self.attempt
         if attempt and attempt.ref and attempt.seq == position and attempt.tokens_after > self.tokens:
             # An imported compaction also counts what its log does not hold, such as the system prompt.
@@ -236,12 +242,21 @@ class State(Struct, kw_only=True):
                 self.overflow = header.overflow
                 unknown = receipt.partial or started.seq == self.condensed
                 if header.usage and header.usage.input_tokens and not unknown:
-                    overhead = started.system_tokens + started.tool_tokens
-                    self.reported_usage = ReportedUsage(
-                        header.usage.input_tokens, overhead, started.message_tokens
-                    )
+                    self._take_count(started, header.usage, header.window_tokens)
             elif receipt and receipt.rendered_from < self.manifest.prefix_changed_at:
                 self.prefix_changed_at = header.seq  # its reply was signed against a context that is gone
+
+    def _take_count(self, call: CallHeader, usage: Usage, window: int | None) -> None:
+        """Correct the estimates by what the provider counted, as far as that can be believed."""
+        overhead = call.system_tokens + call.tool_tokens
+        if window is not None:  # The total of a server's loop says only that the context is no larger.
+            size = window or min(usage.total, self.usage().total)
+            self.reported_usage = ReportedUsage(size, overhead, self.tokens)
+            return
+        expected = overhead + min(call.message_tokens, self._corrected(call.message_tokens))
+        # Some servers count only what they had not cached. No tokenizer is twice as frugal as the estimate.
+        if 2 * usage.input_tokens >= expected or self.holds_compaction:
+            self.reported_usage = ReportedUsage(usage.input_tokens, overhead, call.message_tokens)
 
 
 def _extended(shared: list[T], length: int, new: list[T]) -> list[T]:

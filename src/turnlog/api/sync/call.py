@@ -40,6 +40,11 @@ class Call:
         return self._inner.tool_calls
 
     @property
+    def stop_reason(self) -> str | None:
+        """Why the reply ended, in the provider's own word; `None` until it is whole, or if none was given."""
+        return self._inner.stop_reason
+
+    @property
     def text(self) -> str:
         """The reply's text so far."""
         return self._inner.text

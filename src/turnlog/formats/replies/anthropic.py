@@ -7,6 +7,7 @@ from turnlog import values
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, invalid, is_cut, objects, optional
 from turnlog.formats.failures import failure
+from turnlog.formats.replies.fragments import without_repeats
 from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
 
@@ -31,7 +32,23 @@ def read_reply(response: Json) -> Reply:
 def _reply(bodies: list[Json], message: Json, error: Failure | None = None) -> Reply:
     usage = message.get("usage")
     model, id = optional(message, "model"), optional(message, "id")
-    return Reply(bodies, _usage(usage), optional(message, "stop_reason"), error, model, id, usage)
+    window = _window_tokens(bodies, message)
+    return Reply(bodies, _usage(usage), optional(message, "stop_reason"), error, model, id, usage, window)
+
+
+def _window_tokens(bodies: list[Json], message: Json) -> int | None:
+    """Each pass of the server's loop reads the whole context again, so only the last one gives its size."""
+    usage = message.get("usage")
+    passes = objects(usage.get("iterations") or [], "`iterations`") if type(usage) is dict else []
+    own = [one for one in passes if one.get("type") in ("message", "fallback_message")]
+    if len(own) > 1:
+        return (_usage(own[-1]) or Usage()).total
+    blocks = [block for body in bodies if type(body["content"]) is list for block in body["content"]]
+    if any(type(block) is dict and block.get("tool_use_id") for block in blocks):
+        return 0
+    # Where the server has cleared old results or thinking, a low count is the true one.
+    is_edited = inner(message, "context_management").get("applied_edits")
+    return (_usage(own[-1] if own else usage) or Usage()).total if is_edited else None
 
 
 def _usage(usage: object) -> Usage | None:
@@ -53,6 +70,8 @@ class AnthropicAssembler(Assembler):
     def __init__(self) -> None:
         self._blocks: dict[int, Json] = {}
         self._fragments: dict[tuple[int, str], list[str]] = {}
+        self._closed: set[int] = set()
+        self._moved: dict[int, int] = {}  # where a block is kept, if a gateway gave it an index already used
         self._usage: Json = {}
         self._message: Json = {"usage": self._usage}  # all but its content
         self._stopped = False
@@ -60,6 +79,9 @@ class AnthropicAssembler(Assembler):
 
     def feed(self, chunk: Json) -> Sequence[Delta]:
         kind, index = chunk.get("type"), count(chunk, "index")
+        if kind == "content_block_start" and (index in self._closed or index in self._moved.values()):
+            self._moved[index] = max([*self._blocks, *self._closed]) + 1
+        index = self._moved.get(index, index)
         if kind == "content_block_delta":
             return self._delta(index, field(chunk, "delta", dict, "an event"))
         if kind == "content_block_start":
@@ -74,6 +96,8 @@ class AnthropicAssembler(Assembler):
         elif kind == "content_block_stop" and chunk.get("incomplete"):  # the API withdraws the block
             self._blocks.pop(index, None)
             self._fragments = {key: texts for key, texts in self._fragments.items() if key[0] != index}
+        elif kind == "content_block_stop":
+            self._closed.add(index)
         elif kind == "message_stop":
             self._stopped = True
         elif kind == "error":
@@ -82,10 +106,14 @@ class AnthropicAssembler(Assembler):
 
     def _update(self, ending: Json, counted: Json) -> None:
         self._message |= {key: ending[key] for key in ("id", "model", "stop_reason") if ending.get(key)}
+        if edits := counted.get("context_management"):
+            self._message["context_management"] = edits
         self._usage |= {key: value for key, value in inner(counted, "usage").items() if value is not None}
 
     def _start(self, index: int, block: Json) -> Sequence[Delta]:
         self._blocks[index] = dict(block)
+        if block.get("type") == "fallback" and (model := inner(block, "to").get("model")):
+            self._message["model"] = model  # the stream began in the name of the model that declined
         shown = _SHOWN.get(optional(block, "type"))
         if shown == "tool":
             return (Delta(index, "tool", "", optional(block, "name")),)
@@ -123,5 +151,5 @@ class AnthropicAssembler(Assembler):
                 block[key] = (optional(block, key) or "") + text
             elif text.strip():  # input that the token limit cut off is kept as the text that it is
                 block["input"] = text if is_cut(text) else values.decode(text)
-        body = {"role": "assistant", "content": list(content.values())}
+        body = {"role": "assistant", "content": without_repeats(list(content.values()), "id")}
         return _reply([body], self._message)

@@ -19,6 +19,8 @@ def read_reply(response: Json) -> Reply:
     if not error and "candidates" not in response:
         raise invalid("the response", response, "an object with `candidates`, or a content")
     content = inner(candidate, "content")
+    if not (error or content.get("parts") or _stop_reason(candidate)):
+        error = failure("the response holds no reply, and gives no reason")
     bodies = [{**content, "role": content.get("role") or "model"}] if content.get("parts") else []
     return _reply(bodies, response, _stop_reason(candidate), error)
 
@@ -32,7 +34,7 @@ def _reply(bodies: list[Json], response: Json, stop_reason: str | None, error: F
     ]
     total = Usage(prompt + tools, output + thought, cached, 0, thought)
     counted = total if total.total else None
-    return Reply(bodies, counted, stop_reason, error, model, id, usage, prompt if tools else None)
+    return Reply(bodies, counted, stop_reason, error, model, id, usage, prompt + output if tools else None)
 
 
 def _candidate(response: Json) -> Json:

@@ -6,6 +6,8 @@ from typing import Literal
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, field, inner, objects, optional
 from turnlog.formats.failures import failure
+from turnlog.formats.replies.fragments import without_repeats
+from turnlog.formats.responses_tools import is_hosted
 from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Failure, Usage
 from turnlog.values import Json
@@ -39,7 +41,10 @@ def _reply(
     bodies: list[Json], response: Json, stop_reason: str | None, error: Failure | None = None
 ) -> Reply:
     usage = response.get("usage")
-    return Reply(bodies, _usage(usage), stop_reason, error, response.get("model"), response.get("id"), usage)
+    model, id = response.get("model"), response.get("id")
+    # The usage then covers each pass of the server's loop, and what its tools read.
+    window = 0 if any(map(is_hosted, bodies)) else None
+    return Reply(bodies, _usage(usage), stop_reason, error, model, id, usage, window)
 
 
 def _usage(usage: object) -> Usage | None:
@@ -58,7 +63,7 @@ class ResponsesAssembler(Assembler):
     """The last event repeats the whole output, so deltas are only displayed."""
 
     def __init__(self) -> None:
-        self._done: dict[int, Json] = {}
+        self._done: dict[tuple[int, str | None], Json] = {}  # a server may give all items one index
         self._reply: Reply | None = None
 
     def feed(self, chunk: Json) -> Sequence[Delta]:
@@ -72,12 +77,15 @@ class ResponsesAssembler(Assembler):
         elif kind == "response.reasoning_summary_part.added" and count(chunk, "summary_index"):
             return (Delta(index, "thinking", "\n\n"),)
         elif kind == "response.output_item.done":
-            self._done[index] = field(chunk, "item", dict, "an event")
+            item = field(chunk, "item", dict, "an event")
+            self._done[index, optional(item, "call_id") or optional(item, "id")] = item
         elif kind in _LAST:
             response = field(chunk, "response", dict, "an event")
             # Some servers leave the output out of the last event.
-            output = response.get("output") or [self._done[at] for at in sorted(self._done)]
-            self._reply = read_reply({**response, "output": output})
+            done = [self._done[key] for key in sorted(self._done, key=lambda key: key[0])]
+            output = without_repeats(objects(response.get("output") or done, "`output`"), "call_id")
+            status = response.get("status") or str(kind).removeprefix("response.")
+            self._reply = read_reply({**response, "output": output, "status": status})
         elif kind == "error":
             self._reply = Reply([], error=failure(chunk.get("error") or chunk))
         return ()
