@@ -215,7 +215,9 @@ def test_a_summarisers_thinking_is_not_its_summary(store, thinking):
     chat.set_compaction(LayeredCompactor(max_tokens=9000, summarize=lambda _: answer))
     for _ in range(6):
         play(chat, "word " * 50)
-    assert (chat.compact().summary, chat.calls()[-1].model) == (summary, "small")
+    chat.compact()
+    assert chat.context().messages[0].text == f"[Conversation Summary]\n{summary}"
+    assert chat.calls()[-1].model == "small"
 
 
 @pytest.mark.parametrize(

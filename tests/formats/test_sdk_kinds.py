@@ -52,8 +52,8 @@ GEMINI = {
     "tool_result": "function_response",
     "other": "executable_code code_execution_result tool_call tool_response audio_transcription",
 }
-GEMINI_ATTRIBUTES = """thought thought_signature media_resolution media_processing part_metadata video_metadata
-    speech_metadata document_metadata spreadsheet_metadata audio_metadata image_metadata"""
+GEMINI_ATTRIBUTES = """thought thought_signature media_resolution media_processing part_metadata
+    video_metadata speech_metadata document_metadata spreadsheet_metadata audio_metadata image_metadata"""
 
 
 def words(annotation, field="type"):
