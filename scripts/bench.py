@@ -1,7 +1,7 @@
 """Times turnlog beside its peers, interleaved in one run, and prints Markdown tables.
 
 pip install -e ".[bench]"
-python scripts/bench.py [sqlite] [server] [busy] [growth] [postgres] [features]
+python scripts/bench.py [sqlite] [server] [busy] [growth] [erasure] [postgres] [features]
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks.workload import Workload, busy_thread
 
 import turnlog
 
-PARTS = ("sqlite", "server", "busy", "growth", "postgres", "features")
+PARTS = ("sqlite", "server", "busy", "growth", "erasure", "postgres", "features")
 PEERS = ("openai-agents", "eventsourcing", "langgraph-checkpoint-postgres")
 
 
@@ -37,6 +37,9 @@ async def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--corpus", type=Path, help='JSON Lines of {"messages": [...]} to take the text from')
     parser.add_argument("--folder", help="where the files go, which decides the disk that is synced")
+    parser.add_argument(
+        "--megabytes", type=int, nargs="+", default=[20, 200], help="the sizes of the stores to erase from"
+    )
     options = parser.parse_args()
     parts = options.parts or ["sqlite", "growth"]
     if unknown := set(parts) - set(PARTS):
@@ -70,6 +73,10 @@ async def main() -> None:
                 from benchmarks import busy_server
 
                 await busy_server.run(targets, work)
+            elif part == "erasure":
+                from benchmarks import erasure
+
+                erasure.run(targets["SQLite"], work, options.megabytes)
             elif part == "features":
                 from benchmarks import features
 

@@ -119,6 +119,16 @@ def test_events_search_and_stats(turnlog, store, target, chat):
     assert turnlog("stats", target, "d").text.split()[:4] == ["Conversations", "1", "Events", "1"]
 
 
+def test_vacuum_says_what_it_costs_and_what_it_freed(turnlog, tmp_path):
+    path = str(tmp_path / "big.db")
+    with Store(path) as store:
+        store.conversation("c").append(user("word " * 400_000))
+        store.erase(conversation="c")
+    done = turnlog("vacuum", path)
+    assert "This rewrites 2." in done.err and done.out.startswith("Freed 2.0 MB")
+    assert turnlog("vacuum", path, "--json").json["freed_bytes"] == 0
+
+
 def test_verify_and_reindex(turnlog, target, chat):
     head, tables = chat.info().head, Tables(target)
     assert turnlog("verify", target).text.startswith(f"{head}  c\nok")

@@ -13,14 +13,14 @@ import pytest
 from tests import released
 from tests.faults.support import Child, eventually
 from tests.scripted import assistant, exchange, refused, user
-from turnlog import Store
+from turnlog import Store, as_async
 from turnlog.storage.sqlite import connections, postings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 def marks_in(folder):
-    """The numbers of the marked words in the files. Another process reads them, or SQLite would lose its locks."""
+    """The numbers of the marked words in the files. A child reads them, or SQLite would lose its locks."""
 
     def scan(tell):
         data = b"".join(path.read_bytes() for path in folder.iterdir())
@@ -66,6 +66,7 @@ class Traffic:
             self.streams[chat.id] = turn, turn.call(model="m").__enter__()
         turn, call = self.streams[chat.id]
         call.feed({"choices": [{"index": 0, "delta": {"content": self.text(chat)[1]}}]})
+        as_async(call)._stream.save()  # as the heartbeat would, a moment later
         if self.chance.random() < 0.3:
             self.end_stream(chat.id)
 
@@ -123,13 +124,15 @@ def test_no_erased_word_stays_in_the_files_under_mixed_traffic(tmp_path, monkeyp
         assert marks_in(tmp_path) == set()
 
 
-def test_an_erasure_writes_no_more_in_a_large_store(tmp_path):
+def test_an_erasure_writes_no_more_in_a_large_store(tmp_path, monkeypatch):
+    monkeypatch.setattr(postings, "_RECENT_BYTES", 1500)
+
     def pages_changed(chats):
         path = tmp_path / f"{chats}.db"
         with Store(path) as store:
             for number in range(chats):
                 store.conversation(f"c{number}").append([user(marked(number, 100))] * 20)
-            store.search("common")
+                store.search("unheard")
         before = path.read_bytes()
         with Store(path) as store:
             store.erase(conversation="c3")
@@ -182,7 +185,9 @@ def old_store(tmp_path, tmp_path_factory):
         assert evaluate("len(store.search('common', limit=99))") == 40
         heads = evaluate("store.verify().heads")
         evaluate("store.close()")
-    with closing(sqlite3.connect(path)) as connection:  # as on a build of SQLite that does not zero by default
+    with closing(
+        sqlite3.connect(path)
+    ) as connection:  # as on a build of SQLite that does not zero by default
         connection.executescript(
             "PRAGMA secure_delete=OFF; CREATE TABLE copy AS SELECT body FROM events; DROP TABLE copy"
         )
@@ -196,7 +201,9 @@ def test_a_store_of_format_1_is_erased_wholly(tmp_path, old_store, monkeypatch, 
     def die_while_upgrading(tell):
         def traced(*args, **kwargs):
             connection = connect(*args, **kwargs)
-            connection.set_trace_callback(lambda sql: sql == killed_at and os.kill(os.getpid(), signal.SIGKILL))
+            connection.set_trace_callback(
+                lambda sql: sql == killed_at and os.kill(os.getpid(), signal.SIGKILL)
+            )
             return connection
 
         connect, sqlite3.connect = sqlite3.connect, traced

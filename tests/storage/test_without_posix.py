@@ -16,7 +16,7 @@ import asyncio, filelock, multiprocessing, shutil, subprocess, tempfile
 for name in "fcntl grp pwd resource termios".split():
     sys.modules[name] = None
 for name in '''fchmod fchown fdatasync fork getuid geteuid killpg mkfifo pread pwrite register_at_fork
-        sched_getaffinity sched_yield setsid uname O_CLOEXEC O_DIRECTORY O_NOFOLLOW O_NONBLOCK'''.split():
+        sched_getaffinity sched_yield setsid O_CLOEXEC O_DIRECTORY O_NOFOLLOW O_NONBLOCK'''.split():
     delattr(os, name)
 for name in "alarm SIGALRM SIGHUP SIGKILL SIGPIPE".split():
     delattr(signal, name)

@@ -167,6 +167,17 @@ class AsyncStore:
             )
         return await self._runtime.run(erasing.erase, self._engine, selection)
 
+    async def vacuum(self) -> int:
+        """Give the room that erasures have left back to the disk, and give its bytes.
+
+        It rewrites a SQLite file, and writers wait until it ends. PostgreSQL vacuums by itself.
+
+        >>> freed = await store.vacuum()
+        """
+        from turnlog.erasure import erasing
+
+        return await self._runtime.run(erasing.vacuum, self._engine)
+
     async def search(
         self,
         text: str,

@@ -33,7 +33,12 @@ COMMANDS = {
         "verify": "upkeep:verify",
     },
     "Move": {"import": "importing:command", "export": "moving:export", "copy": "moving:copy"},
-    "Change": {"redact": "upkeep:redact", "erase": "upkeep:erase", "reindex": "upkeep:reindex"},
+    "Change": {
+        "redact": "upkeep:redact",
+        "erase": "upkeep:erase",
+        "vacuum": "upkeep:vacuum",
+        "reindex": "upkeep:reindex",
+    },
 }
 _PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}
 

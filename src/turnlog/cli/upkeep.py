@@ -1,7 +1,9 @@
-"""`turnlog verify`, `reindex`, `redact` and `erase`."""
+"""`turnlog verify`, `reindex`, `redact`, `erase` and `vacuum`."""
 
+import os
 import re
 import sys
+import time
 from datetime import datetime, timedelta
 
 import click
@@ -135,6 +137,37 @@ def erase(target: str, id: str | None, owner: str | None, age: str | None, yes: 
     say(*(one_line(name, 2_000) for name in removed), f"Erased {counted(len(removed), 'conversation')}.")
     if removed:
         say(dim(f"What remains: forks that did not match, {_REMAINS}."))
+
+
+@click.command()
+@common.store_argument
+@yes_option
+@common.json_option
+def vacuum(target: str, yes: bool, as_json: bool) -> None:
+    """Give the room that erasures have left back to the disk.
+
+    It rewrites a SQLite file. Writers wait until it ends, and it needs free disk space of up to twice the
+    file's size. PostgreSQL vacuums by itself.
+    """
+    with common.open_store(target, "change") as store:
+        if os.path.isfile(target):
+            size = os.path.getsize(target)
+            cost = f"This rewrites {_megabytes(size)}, and needs up to twice that of free disk space."
+            if not as_json:
+                click.echo(f"{cost} Writers wait until it ends.", err=True)
+            _confirm(yes, "Rewrite the file?")
+        began = time.monotonic()
+        with terminal.progress("Vacuuming"):
+            freed = store.vacuum()
+        seconds = round(time.monotonic() - began, 1)
+    if as_json:
+        terminal.print_json({"freed_bytes": freed, "seconds": seconds})
+    else:
+        say(f"Freed {_megabytes(freed)} in {seconds} s.")
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
 
 
 def _age(text: str) -> timedelta | datetime:

@@ -24,3 +24,9 @@ def erase(engine: Engine, selection: Selection) -> list[str]:
             head = backend.head(head.id)
     backend.purge_erased()
     return removed
+
+
+def vacuum(engine: Engine) -> int:
+    """Blocks."""
+    engine.check_writable()
+    return engine.backend.vacuum()

@@ -127,6 +127,15 @@ class Store:
             )
         )
 
+    def vacuum(self) -> int:
+        """Give the room that erasures have left back to the disk, and give its bytes.
+
+        It rewrites a SQLite file, and writers wait until it ends. PostgreSQL vacuums by itself.
+
+        >>> freed = store.vacuum()
+        """
+        return drive(self._inner.vacuum())
+
     def search(
         self,
         text: str,
