@@ -11,7 +11,8 @@ import pytest
 import turnlog
 
 PUBLIC = """
-    AsyncCall AsyncConversation AsyncStore AsyncTool AsyncTurn AutoCompactor Backend Busy Call CallInfo
+    AsyncCall AsyncConversation AsyncStore AsyncStream
+    AsyncTool AsyncTurn AutoCompactor Backend Busy Call CallInfo
     Cancelled
     Compacted Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context
     ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry
@@ -21,7 +22,8 @@ PUBLIC = """
     InvalidOptions KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages
     MissingDependency NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild
     RebuiltCall Redacted Repair Report Restored SdkObject Stamp Stats StorageFailed Store StoreDamaged
-    StoreError StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript TranscriptPart
+    StoreError Stream
+    StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript TranscriptPart
     TranscriptTurn Turn TurnlogError Update Usage WorkCancelled WorkStopped WrongOwner as_async
     chars_over_four drive recall summarizers
 """

@@ -1,4 +1,4 @@
-"""Every kind of SDK client, aimed at a server on loopback. Each has a dummy credential, so none looks for one."""
+"""Each SDK client, for a server on loopback. Each has a dummy credential, so none looks for one."""
 
 import inspect
 

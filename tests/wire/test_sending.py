@@ -1,9 +1,11 @@
 """`send` and `stream`, through each SDK's real client to a server on loopback."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import anthropic
 import openai
@@ -47,7 +49,7 @@ async def ask(turn, client, streamed, **fields):
 
 
 async def whole_story(chat, name, streamed, is_async):
-    """A tool loop, a compaction, an overflow, a redaction and a change of provider. Gives what was received."""
+    """A tool loop, a compaction, an overflow, a redaction and a change of provider. Gives the bodies."""
     format = CLIENTS[name]
     other = "openai-chat" if format == "anthropic" else "anthropic"
     lookup = Say(calls=[("lookup", {"id": 7})], thinking="Let me see.")
@@ -338,3 +340,22 @@ async def test_a_compactor_can_ask_the_same_client_with_a_receipt(tmp_path, is_a
     assert calls == list(zip(["summary", "reply"], provider.bodies, strict=True))
     assert provider.received[0]["system"] == "Be brief."
     assert b"We said hello." in provider.bodies[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/sending.md"])
+def test_the_loop_in_the_manual_runs(store, tmp_path, monkeypatch, capsys, page):
+    monkeypatch.chdir(tmp_path)
+    [loop] = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.DOTALL)
+    with Provider(Say(calls=[("look", {})]), lambda *_: Say("Done.")) as provider:
+        exec(
+            loop,
+            {
+                "store": store,
+                "client": provider.openai(),
+                "model": "m",
+                "tools": [],
+                "run": lambda *_: "found",
+            },
+        )
+    assert provider.received[1]["messages"][-1]["content"] == "found"
+    assert "Done." in capsys.readouterr().out

@@ -57,8 +57,8 @@ class AsyncTurn(Work[TurnHeader]):
     async def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> AsyncCall:
         """Ask the model through your own `openai`, `anthropic` or `google-genai` client, and store its reply.
 
-        It takes all that `call` takes, and the SDK's own options, such as `timeout` and `extra_headers`. After
-        a refusal for size it compacts and tries again, and after `pause_turn` it goes on.
+        It takes all that `call` takes, and the SDK's own options, such as `timeout` and `extra_headers`.
+        After a refusal for size it compacts and tries again, and after `pause_turn` it goes on.
 
         >>> async with chat.turn("And order 7?") as turn:
         ...     call = await turn.send(client, model="any")

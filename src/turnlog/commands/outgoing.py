@@ -12,8 +12,10 @@ from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.base import Format, Rendering
 from turnlog.log import bodies
 from turnlog.log.events import DerivedHeader
-from turnlog.log.messages import Message, shared_bodies
+from turnlog.log.messages import Message, body_of, shared_bodies
 from turnlog.values import Json
+
+_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Outgoing:
@@ -92,6 +94,17 @@ class Outgoing:
     def _by_bytes(self) -> dict[bytes, Message]:
         return {item.wire: item for item in self.items or ()}
 
+    def item_like(self, body: object, index: int) -> Message | None:
+        """The item that says the same, in whatever order."""
+        if self.items and index < len(self.items) and body_of(self.items[index]) == body:
+            return self.items[index]
+        return self._by_value.get(_sorted(body))
+
+    @cached_property
+    def _by_value(self) -> dict[bytes, Message]:
+        items = self.items or ()
+        return dict(zip(map(_sorted, shared_bodies(items)), items, strict=True))
+
     def _stored_fields(self) -> Mapping[str, Any]:
         return self.fields
 
@@ -137,7 +150,7 @@ class Spelled(Outgoing):
 def _respelled(wire: bytes, index: int, known: Outgoing) -> Message:
     """An item as it was sent. If it only spells a known item differently, it is derived from that one."""
     item = known.item(wire, index)
-    if not is_callers(item) or is_callers(same := known.item(values.freeze(values.decode(wire))[0], index)):
+    if not is_callers(item) or not (same := known.item_like(values.freeze(values.decode(wire))[1], index)):
         return item
     return Message(
         DerivedHeader(role=same.role, format=same.format),

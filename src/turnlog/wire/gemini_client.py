@@ -25,7 +25,7 @@ class GeminiClient(Client):
     def _route(self, format: str, fields: Json, streamed: bool) -> tuple[str, Json, Json]:
         if "config" in fields:
             raise InvalidOptions(
-                "`config` is the SDK's own argument; give the fields of the REST body, such as `generationConfig`"
+                "`config` is the SDK's own argument; give the REST fields, such as `generationConfig`"
             )
         model = import_module("google.genai._transformers").t_model(self._sdk, model_in(fields))
         del fields["model"]

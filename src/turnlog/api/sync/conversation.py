@@ -145,7 +145,7 @@ class Conversation:
         )
 
     def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> Call:
-        """A whole side call through your own SDK client. It takes what `call` takes, and works as `turn.send`.
+        """A side call through your own SDK client. It takes what `call` takes, and is like `turn.send`.
 
         >>> (chat.send(client, purpose="title", model="small")).text
         'Shipped.'

@@ -36,8 +36,8 @@ class Turn:
     def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> Call:
         """Ask the model through your own `openai`, `anthropic` or `google-genai` client, and store its reply.
 
-        It takes all that `call` takes, and the SDK's own options, such as `timeout` and `extra_headers`. After
-        a refusal for size it compacts and tries again, and after `pause_turn` it goes on.
+        It takes all that `call` takes, and the SDK's own options, such as `timeout` and `extra_headers`.
+        After a refusal for size it compacts and tries again, and after `pause_turn` it goes on.
 
         >>> with chat.turn("And order 7?") as turn:
         ...     call = turn.send(client, model="any")

@@ -128,7 +128,7 @@ class Writing(Topic):
         return AsyncCall(owner, None, format or self.format, fields, edit, request, framework, job)
 
     async def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> AsyncCall:
-        """A whole side call through your own SDK client. It takes what `call` takes, and works as `turn.send`.
+        """A side call through your own SDK client. It takes what `call` takes, and is like `turn.send`.
 
         >>> (await chat.send(client, purpose="title", model="small")).text
         'Shipped.'
