@@ -1,7 +1,7 @@
 """Times turnlog beside its peers, interleaved in one run, and prints Markdown tables.
 
 pip install -e ".[bench]"
-python scripts/bench.py [sqlite] [server] [busy] [growth] [erasure] [postgres] [features]
+python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [postgres] [features]
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks.workload import Workload, busy_thread
 
 import turnlog
 
-PARTS = ("sqlite", "server", "busy", "growth", "erasure", "postgres", "features")
+PARTS = ("sqlite", "wire", "server", "busy", "growth", "erasure", "postgres", "features")
 PEERS = ("openai-agents", "eventsourcing", "langgraph-checkpoint-postgres")
 
 
@@ -77,6 +77,10 @@ async def main() -> None:
                 from benchmarks import erasure
 
                 erasure.run(targets["SQLite"], work, options.megabytes)
+            elif part == "wire":
+                from benchmarks import end_to_end
+
+                await end_to_end.run(targets["SQLite"], work, options.rounds)
             elif part == "features":
                 from benchmarks import features
 
