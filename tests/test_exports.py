@@ -24,7 +24,8 @@ PUBLIC = """
     RebuiltCall Redacted Repair Report Restored SdkObject Stamp Stats StorageFailed Store StoreDamaged
     StoreError Stream
     StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript TranscriptPart
-    TranscriptTurn Turn TurnlogError Update Usage WorkCancelled WorkStopped WrongOwner as_async
+    TranscriptTurn Turn TurnlogError Update Usage WorkCancelled WorkStopped WrongEncryptionKey
+    WrongOwner as_async
     chars_over_four drive recall summarizers
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()

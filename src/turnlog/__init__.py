@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from turnlog.errors import TurnlogError as TurnlogError
     from turnlog.errors import WorkCancelled as WorkCancelled
     from turnlog.errors import WorkStopped as WorkStopped
+    from turnlog.errors import WrongEncryptionKey as WrongEncryptionKey
     from turnlog.errors import WrongOwner as WrongOwner
     from turnlog.export.restoring import Restored as Restored
     from turnlog.formats.base import Repair as Repair
@@ -167,6 +168,7 @@ _NAMES = {
         "TurnlogError",
         "WorkCancelled",
         "WorkStopped",
+        "WrongEncryptionKey",
         "WrongOwner",
     ),
     "export.restoring": ("Restored",),

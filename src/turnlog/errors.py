@@ -25,6 +25,7 @@ TurnlogError
 ├── StoreError
 │   ├── StorageFailed
 │   ├── StoreDamaged
+│   ├── WrongEncryptionKey
 │   └── FormatTooNew
 └── MissingDependency (also an ImportError)
 """
@@ -64,6 +65,7 @@ Code = Literal[
     "STREAM_INCOMPLETE",
     "UNKNOWN_FORMAT",
     "UNKNOWN_TOOL_CALL",
+    "WRONG_ENCRYPTION_KEY",
     "WRONG_OWNER",
 ]
 
@@ -220,6 +222,10 @@ class StorageFailed(StoreError, codes=("STORAGE_FAILED",)):
 
 class StoreDamaged(StoreError, codes=("STORE_DAMAGED",)):
     """An event is missing or changed."""
+
+
+class WrongEncryptionKey(StoreError, codes=("WRONG_ENCRYPTION_KEY",)):
+    """The store is encrypted, and its key was not given."""
 
 
 class FormatTooNew(StoreError, codes=("FORMAT_TOO_NEW",)):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from types import EllipsisType
 from typing import Self
 
@@ -17,6 +18,8 @@ from turnlog.api import selecting
 from turnlog.api.conversation import AsyncConversation
 from turnlog.api.selecting import Labels, Owner, Time, scope
 from turnlog.compaction.contract import Compaction, Compactor, configure
+from turnlog.encryption import keys
+from turnlog.encryption.unlocking import unlock
 from turnlog.engine import listing
 from turnlog.engine.cache import DEFAULT_BYTES
 from turnlog.engine.commit_loop import Engine
@@ -38,6 +41,9 @@ class AsyncStore:
     silent worker's turn counts as interrupted. `clock` gives events their times, in seconds since 1970.
     `cache_bytes` bounds the stored bytes of the contexts that are kept in memory.
 
+    `encryption_key` is 32 random bytes, or their hex or base64. It encrypts the store, with all that it
+    already holds. Given a list, the store opens with any of them and moves to the first.
+
     >>> import turnlog
     >>> async with turnlog.AsyncStore(":memory:") as store:
     ...     await store.conversation("c-1", owner="ada").append({"role": "user", "content": "Hello"})
@@ -53,6 +59,7 @@ class AsyncStore:
         readonly: bool = False,
         clock: Callable[[], float] | None = None,
         cache_bytes: int = DEFAULT_BYTES,
+        encryption_key: bytes | str | Sequence[bytes | str] | EllipsisType = ...,
     ) -> None:
         self._engine = Engine(
             target if isinstance(target, Backend) else _path(target),
@@ -60,6 +67,7 @@ class AsyncStore:
             readonly=bool(readonly),
             clock=None if clock is None else checks.clock(clock),
             cache_bytes=checks.count("cache_bytes", cache_bytes, 0, most=2**63),
+            unlock=partial(unlock, keys=keys.checked(encryption_key), readonly=bool(readonly)),
         )
         self._compaction = configure(compaction)
         self._runtime = self._make_runtime()

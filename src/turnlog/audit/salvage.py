@@ -108,7 +108,7 @@ def inspect_rows(backend: RowReader, head: Head, last: int, after: Row | None = 
     position = after.seq if after else 0
     # After a mismatch, the damage may be in the header or in its hash. The next row may follow either.
     previous = [after.hash if after else GENESIS]
-    for row in _rows(backend, head, position + 1, last):
+    for row in readable_rows(backend, head, position + 1, last):
         if row.seq != position + 1:
             yield _gap(position + 1, row.seq - 1)
             previous = []
@@ -137,7 +137,7 @@ def _missing(first: int, last: int) -> tuple[int, str]:
     return first, f"event {first} is missing" if first == last else f"events {first} to {last} are missing"
 
 
-def _rows(backend: RowReader, head: Head, first: int, last: int) -> Iterator[Row]:
+def readable_rows(backend: RowReader, head: Head, first: int, last: int) -> Iterator[Row]:
     """The rows that can be read. One that cannot is passed over, and so shows as missing."""
     count, misses = 64, 0
     while first <= last:

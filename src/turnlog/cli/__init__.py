@@ -38,6 +38,7 @@ COMMANDS = {
         "erase": "upkeep:erase",
         "vacuum": "upkeep:vacuum",
         "reindex": "upkeep:reindex",
+        "encrypt": "encrypting:command",
     },
 }
 _PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}

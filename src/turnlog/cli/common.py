@@ -6,6 +6,7 @@ from typing import Literal, TypeVar, cast
 import click
 
 from turnlog import Conversation, FormatName, Store, TurnlogError
+from turnlog.cli import keys
 from turnlog.cli.terminal import counted
 from turnlog.log.events import MessageHeader
 
@@ -31,10 +32,23 @@ def check_selection(ids: tuple[str, ...], owner: str | None, everything: bool) -
 
 
 def open_store(target: str, mode: Literal["read", "change", "create"] = "read") -> Store:
-    """Open a store. To "read" changes nothing, and only "create" makes one that is not there."""
-    if mode == "change":
-        Store(target, readonly=True).close()
-    return Store(target, readonly=mode == "read")
+    """Open a store. To "read" changes nothing, and only "create" makes one that is not there.
+
+    A new store gets the environment's key. One that has conversations and no key is left without.
+    """
+    given = keys.from_environment()
+    if mode == "read":
+        return Store(target, readonly=True, encryption_key=given or ...)
+    if mode == "create" and not given:
+        return Store(target)
+    try:
+        with Store(target, readonly=True) as plain:
+            given = given if mode == "create" and not plain.conversations(limit=1) else []
+    except TurnlogError as error:
+        is_new = mode == "create" and error.code in ("NOT_FOUND", "NOT_A_STORE")
+        if not is_new and error.code != "WRONG_ENCRYPTION_KEY":
+            raise
+    return Store(target, encryption_key=given or ...)
 
 
 def existing(store: Store, id: str) -> Conversation:

@@ -144,7 +144,8 @@ class Batch:
         commit = Commit(
             replace(head, revision=head.revision + 1), self._rows, self.live, self.settled, self.erased, sync
         )
-        return self.log.backend.codec.pack(commit, self._headers, self.log.backend.file_salt)
+        backend = self.log.backend
+        return backend.codec.pack(commit, self._headers, backend.file_salt, self._writer.random_bytes)
 
     def _append(self, header: Header, row: Row, body: bytes) -> None:
         self.position = header.seq

@@ -102,6 +102,7 @@ class Engine:
         readonly: bool,
         clock: Clock | None = None,
         cache_bytes: int = DEFAULT_BYTES,
+        unlock: Callable[[Backend], None] = lambda backend: None,
     ) -> None:
         # It gives events their times. Leases go by the back end's clock, which all workers share.
         self.clock = clock or _system_time
@@ -111,7 +112,8 @@ class Engine:
         self.watcher = Watcher(lambda: self.backend)
         self.heartbeat = Heartbeat(lease)
         self._target = target
-        self._backend = target if isinstance(target, Backend) else None
+        self._unlock = unlock
+        self._backend: Backend | None = None
         self._closed = False
         self._process = os.getpid()
         self._opening = threading.Lock()
@@ -125,8 +127,17 @@ class Engine:
         if self._backend is None:
             with self._opening:
                 self.check_open()
-                self._backend = self._backend or open_backend(self._target, readonly=self.readonly)
+                self._backend = self._backend or self._open()
         return self._backend
+
+    def _open(self) -> Backend:
+        backend = open_backend(self._target, readonly=self.readonly)
+        try:
+            self._unlock(backend)
+        except BaseException:
+            backend.close()
+            raise
+        return backend
 
     @property
     def shares_commits(self) -> bool:
@@ -171,8 +182,8 @@ class Engine:
                 self._closed = True
             self.cache.clear()
             self.watcher.close()
-            if self._backend:
-                self._backend.close()
+            if isinstance(backend := self._backend or self._target, Backend):
+                backend.close()
 
     # Reading
 

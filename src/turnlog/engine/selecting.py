@@ -19,7 +19,7 @@ def selected(backend: Backend, selection: Selection) -> list[Head]:
     """The selected conversations: in the order named, or else oldest first. One that is named must exist."""
     if not selection.ids:
         # One read sees the list at one moment. Paging would miss a conversation that moves up meanwhile.
-        found = backend.heads(owner=selection.owner, before=(selection.until, ""))
+        found = _listed(backend, selection.owner, (selection.until, ""), None)
         heads = [
             head for head, body in found if selection.covers(head.updated) and selection.admits(head, body)
         ]
@@ -46,7 +46,7 @@ def newest(
     """The selected conversations, newest first. They are read `wanted` at a time, or more if few match."""
     before = min(before or (selection.until, ""), (selection.until, ""))
     while True:
-        found = backend.heads(owner=selection.owner, before=before, limit=wanted)
+        found = _listed(backend, selection.owner, before, wanted)
         for head, body in found:
             if head.updated < selection.since:
                 return
@@ -55,6 +55,11 @@ def newest(
         if wanted is None or len(found) < wanted:
             return
         before, wanted = (head.updated, head.id), min(4 * wanted, _MOST_AT_ONCE)
+
+
+def _listed(backend: Backend, owner: str | None, before: Place, limit: int | None) -> list[Listed]:
+    found = backend.heads(owner=owner, before=before, limit=limit)
+    return [(head, body and backend.codec.decrypted(body)) for head, body in found]
 
 
 def _named(backend: Backend, name: str, owner: str | None) -> Head:

@@ -1,5 +1,6 @@
 """Storing checked events of another store, onto whatever part of their logs is here. It blocks."""
 
+import os
 from collections import Counter
 from collections.abc import Collection
 
@@ -125,7 +126,7 @@ class Merger:
             settled=[h.start for h in headers if isinstance(h, WorkHeader) and 0 < h.start <= head.position],
             erased=sorted(position for position in erased if position <= head.position),
         )
-        return self._backend.codec.pack(commit, headers, self._backend.file_salt)
+        return self._backend.codec.pack(commit, headers, self._backend.file_salt, os.urandom)
 
     def _hash_at(self, head: Head, position: int) -> bytes:
         if position == head.position:

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from turnlog import values
 from turnlog.errors import TurnlogError, shown
+from turnlog.log.cipher import ENCRYPTED, Cipher
 from turnlog.log.events import CallHeader, FieldsHeader, Header, MessageHeader
 from turnlog.log.files import MIN_CHARACTERS, Skeleton
 from turnlog.log.rows import Block, Commit, Row, StoredFile, lookup_of
@@ -26,6 +27,7 @@ from turnlog.log.rows import Block, Commit, Row, StoredFile, lookup_of
 _SALT_BYTES = 16
 _KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(Header))
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_ENCRYPTED_FILE = "encrypted-"  # begins the id of such a file
 _HOLD_FILES = (MessageHeader, FieldsHeader, CallHeader)
 _OFF_THE_CHAIN = "the header does not match the hash chain"
 _headers: msgspec.json.Decoder[Header] = msgspec.json.Decoder(Header)
@@ -38,6 +40,13 @@ def body_digest(salt: bytes, body: bytes) -> str:
 def link(previous: bytes, header: bytes) -> bytes:
     """The next hash of the chain."""
     return sha256(previous + header).digest()
+
+
+def missing_key() -> TurnlogError:
+    return TurnlogError(
+        "WRONG_ENCRYPTION_KEY",
+        "the store is encrypted; open it with `encryption_key=`, or for a command set TURNLOG_ENCRYPTION_KEY",
+    )
 
 
 class Checked(Struct, gc=False):
@@ -85,21 +94,36 @@ class RowWriter:
 class Codec:
     """Each store has one, as `backend.codec`."""
 
+    def __init__(self, cipher: Cipher | None = None) -> None:
+        self._cipher = cipher
+
     def writer(self, previous: bytes, random: Callable[[int], bytes]) -> RowWriter:
         """A writer for the events that follow the one with this hash. `random(n)` gives n secret bytes."""
         return RowWriter(previous, random)
 
-    def pack(self, commit: Commit, headers: Sequence[Header], file_salt: Callable[[], bytes]) -> Commit:
-        """The commit as it is stored, with the files taken out of its bodies. `headers` are its rows'."""
+    def pack(
+        self,
+        commit: Commit,
+        headers: Sequence[Header | None],
+        file_salt: Callable[[], bytes],
+        random: Callable[[int], bytes],
+    ) -> Commit:
+        """The commit as it is stored: files are taken out of bodies, and with a key all text is encrypted.
+
+        `headers` are those of its rows.
+        """
+        cipher = self._cipher
         files: dict[str, StoredFile] = {}
 
         def keep(position: int, data: bytes) -> str:
             # Each owner has ids of their own, so nobody can learn whether someone else has stored a file.
-            secret = hmac.digest(file_salt(), values.encode(commit.head.owner), "sha256")
-            id = hmac.digest(secret, data, "sha256").hex()
-            positions = files.setdefault(id, StoredFile(id, data, [])).positions
-            if position not in positions[-1:]:
-                positions.append(position)
+            salt = cipher.file_secret if cipher else file_salt()
+            secret = hmac.digest(salt, values.encode(commit.head.owner), "sha256")
+            id = (_ENCRYPTED_FILE if cipher else "") + hmac.digest(secret, data, "sha256").hex()
+            if id not in files:
+                files[id] = StoredFile(id, cipher.encrypt(data, random) if cipher else data, [])
+            if position not in files[id].positions[-1:]:
+                files[id].positions.append(position)
             return id
 
         rows = [
@@ -108,7 +132,38 @@ class Codec:
             else row
             for header, row in zip(headers, commit.rows, strict=True)
         ]
-        return replace(commit, rows=rows, files=[*files.values()]) if files else commit
+        if not cipher:
+            return replace(commit, rows=rows, files=[*files.values()]) if files else commit
+        # With a readable salt, a body's digest would let anyone test guesses of it.
+        rows = [
+            replace(row, salt=cipher.encrypt(row.salt or b"", random), body=cipher.encrypt(row.body, random))
+            if row.body
+            else row
+            for row in rows
+        ]
+        live = [
+            replace(row, data=cipher.encrypt(row.data, random)) if row.data else row for row in commit.live
+        ]
+        return replace(commit, rows=rows, live=live, files=[*files.values()])
+
+    def decrypted(self, stored: bytes) -> bytes:
+        """A stored body or live row, which need not be encrypted."""
+        if not stored.startswith(ENCRYPTED):
+            return stored
+        if self._cipher is None:
+            raise missing_key()
+        plain = self._cipher.decrypt(stored)
+        if plain is None:
+            raise TurnlogError("STORE_DAMAGED", "encrypted text has been changed; run `turnlog verify`")
+        return plain
+
+    def decrypted_file(self, id: str, stored: bytes) -> bytes:
+        """A file may begin with any bytes, so it is its id that tells whether it is encrypted."""
+        return self.decrypted(stored) if id.startswith(_ENCRYPTED_FILE) else stored
+
+    def index_terms(self, terms: Sequence[str]) -> Sequence[str]:
+        """Search terms as the index holds them."""
+        return self._cipher.blind(terms) if self._cipher else terms
 
     def decode(self, block: Block) -> tuple[list[Header], list[bytes]] | None:
         """Headers and bodies, with no hash checked. `None` if any cannot be read; `check` says why."""
@@ -139,6 +194,10 @@ class Codec:
 
     def matches_digest(self, header: Header, salt: bytes | None, body: bytes | None) -> bool:
         return body_digest(salt or b"", body or b"") == header.digest
+
+    def plain_salt(self, salt: bytes | None) -> bytes | None:
+        """One that cannot be decrypted is left, and so fails its digest."""
+        return (self._cipher.decrypt(salt) or salt) if self._cipher and salt else salt
 
 
 class _AnyHeader(Struct):

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.errors import StoreDamaged
 from turnlog.log.files import Skeleton
 from turnlog.log.row_reader import RowReader
 from turnlog.log.rows import LARGE, Head, Row
@@ -19,8 +20,8 @@ def skeleton_of(reader: RowReader, head: Head, position: int, stored: bytes) -> 
             raise Unreadable
         stored = rows[0].body or b""
     try:
-        return Skeleton.parse(stored)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Skeleton.parse(reader.codec.decrypted(stored))
+    except (msgspec.DecodeError, UnicodeDecodeError, StoreDamaged):
         raise Unreadable from None
 
 
@@ -29,7 +30,10 @@ def filled(reader: RowReader, skeleton: Skeleton, only_in: str | None = None) ->
         data = reader.file(id)
         if data is None:
             raise Unreadable
-        return data
+        try:
+            return reader.codec.decrypted_file(id, data)
+        except StoreDamaged:
+            raise Unreadable from None
 
     return skeleton.filled(fetch, only_in)
 
@@ -39,7 +43,8 @@ def whole_row(reader: RowReader, head: Head, row: Row) -> Row:
     if not row.body or row.body[-1]:
         return row
     try:
-        return replace(row, body=filled(reader, skeleton_of(reader, head, row.seq, row.body)) or None)
+        body = filled(reader, skeleton_of(reader, head, row.seq, row.body))
+        return replace(row, salt=reader.codec.plain_salt(row.salt), body=body)
     except Unreadable:
         # A redaction may have taken the body, and its files with it, since the row was read.
         return next((now for now in reader.rows(head, row.seq, row.seq) if not now.body), row)

@@ -113,7 +113,11 @@ class Log:
         for first, last in merged(singly(bodies), gap=32):
             for row in self.backend.rows(self.head, first, last):
                 record = bodies.get(row.seq)
-                if record and row.body and not codec.matches_digest(record.header, row.salt, record.body):
+                if (
+                    record
+                    and row.body
+                    and not codec.matches_digest(record.header, codec.plain_salt(row.salt), record.body)
+                ):
                     raise self._damaged(row.seq)
 
     def state(self, at: int) -> State:
@@ -155,15 +159,15 @@ class Log:
         self.has_read_live = True
         return self.with_live(InFlight(), self.backend.live(self.head))
 
-    @staticmethod
-    def with_live(found: InFlight, rows: Iterable[Live]) -> InFlight:
+    def with_live(self, found: InFlight, rows: Iterable[Live]) -> InFlight:
+        decrypted = self.backend.codec.decrypted
         for live in rows:
             if live.n == LEASE:
                 found.leases[live.work] = live.lease
             elif live.n == PROGRESS:
-                found.progress[live.work] = msgspec.json.decode(live.data, type=Progress)
+                found.progress[live.work] = msgspec.json.decode(decrypted(live.data), type=Progress)
             else:
-                found.deltas.setdefault(live.work, [])[live.n - 1 :] = _decode_deltas(live.data)
+                found.deltas.setdefault(live.work, [])[live.n - 1 :] = _decode_deltas(decrypted(live.data))
                 found.last_rows[live.work] = live.n
         return found
 
@@ -179,8 +183,9 @@ class Log:
             return self._filled(header, skeleton, only_in)
         except Unreadable:
             # A redaction may have taken the body, and its files with it, since the event was read.
-            if self._stored((header.seq, header.seq))[1] == [b""]:
-                return b""
+            [now] = self._stored((header.seq, header.seq))[1]
+            if now != stored:
+                return now and self._unpacked(header, now, only_in)
             raise self._damaged(header.seq) from None
 
     def _filled(self, header: Header, skeleton: Skeleton, only_in: str | None) -> bytes:

@@ -97,7 +97,8 @@ def _index(backend: Backend, gaps: list[Gap]) -> None:
     batch: list[tuple[Gap, list[Entry]]] = []
     size = 0
     for gap, messages in _blocks(backend, gaps):
-        entries = [Entry(h.seq, h.time, terms) for h, text in messages if (terms := words.terms(text))]
+        worded = [(header, terms) for header, text in messages if (terms := words.terms(text))]
+        entries = [Entry(h.seq, h.time, backend.codec.index_terms(terms)) for h, terms in worded]
         batch.append((gap, entries))
         size += _GAP_COST + sum(len(entry.terms) for entry in entries)
         if size >= _BATCH:
@@ -131,7 +132,7 @@ def _look_up(
     messages = set()
     asked = limit
     while True:
-        matches = backend.index.find(query.terms, owner, conversation, asked)
+        matches = backend.index.find(backend.codec.index_terms(query.terms), owner, conversation, asked)
         for match in [match for match in matches if match not in seen and is_selected(match)]:
             seen.add(match)
             for header, text in _read(backend, Gap(match.id, match.key, match.position - 1, match.position)):

@@ -71,6 +71,18 @@ class Backend(RowReader):
         """False only if nobody has committed anything since the last call. One thread calls it."""
         return True
 
+    @abstractmethod
+    def data_key(self) -> bytes | None:
+        """What an encrypted store keeps of its key."""
+
+    @abstractmethod
+    def swap_data_key(self, old: bytes | None, new: bytes) -> None:
+        """Set it, if it is still `old`. From then on, bodies and live rows must begin with `ENCRYPTED`."""
+
+    @abstractmethod
+    def replace_bodies(self, commit: Commit) -> bool:
+        """Give stored events these rows' salts, bodies and files, unless the head is not `commit.head`."""
+
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None] | None:
         """Have `wake` called soon after each commit to a conversation, until the returned function is called.
 

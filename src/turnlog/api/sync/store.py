@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Self
@@ -27,6 +27,9 @@ class Store:
     silent worker's turn counts as interrupted. `clock` gives events their times, in seconds since 1970.
     `cache_bytes` bounds the stored bytes of the contexts that are kept in memory.
 
+    `encryption_key` is 32 random bytes, or their hex or base64. It encrypts the store, with all that it
+    already holds. Given a list, the store opens with any of them and moves to the first.
+
     >>> import turnlog
     >>> with turnlog.Store(":memory:") as store:
     ...     store.conversation("c-1", owner="ada").append({"role": "user", "content": "Hello"})
@@ -42,6 +45,7 @@ class Store:
         readonly: bool = False,
         clock: Callable[[], float] | None = None,
         cache_bytes: int = DEFAULT_BYTES,
+        encryption_key: bytes | str | Sequence[bytes | str] | EllipsisType = ...,
     ) -> None:
         self._inner = BlockingStore(
             target,
@@ -50,6 +54,7 @@ class Store:
             readonly=readonly,
             clock=clock,
             cache_bytes=cache_bytes,
+            encryption_key=encryption_key,
         ).opened()
 
     def __enter__(self) -> Self:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from turnlog.errors import TurnlogError, message_of
 from turnlog.log.events import Span
 from turnlog.log.rows import LARGE_BYTES, Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
-from turnlog.storage.postgres import files
+from turnlog.storage.postgres import encryption, files
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.index import PostgresIndex
 from turnlog.storage.postgres.notifications import Notifications
@@ -186,6 +186,19 @@ class PostgresBackend(Backend):
     def revisions(self, ids: Sequence[str]) -> Mapping[str, tuple[int, int]]:
         sql = "SELECT id, key, revision FROM turnlog_conversations WHERE id = ANY ($1::text[])"
         return {id: (key, revision) for id, key, revision in self._run(sql, array(TEXT, ids))}
+
+    def data_key(self) -> bytes | None:
+        return next((key for (key,) in self._run(encryption.READ_DATA_KEY)), None)
+
+    def swap_data_key(self, old: bytes | None, new: bytes) -> None:
+        self._call("turnlog_swap_data_key", old, new)
+
+    def replace_bodies(self, commit: Commit) -> bool:
+        head, positions = replace(commit.head, id=self._id(commit.head)), [row.seq for row in commit.rows]
+        salts, bodies = [row.salt for row in commit.rows], [row.body for row in commit.rows]
+        given = array(BIGINT, positions), array(BYTEA, salts), array(BYTEA, bodies)
+        then = files.after_commit(replace(commit, head=head, erased=positions))
+        return bool(self._call("turnlog_replace_bodies", head.id, head.key, head.revision, *given, then=then))
 
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None] | None:
         return self._notifications.watch(id, wake) if self._connections.can_listen else None

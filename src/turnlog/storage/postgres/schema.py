@@ -5,7 +5,7 @@ round trip, and the server keeps its plans even behind a pooler. A plan that was
 still used when it has grown, so the functions switch table scans off.
 """
 
-from turnlog.storage.postgres import files
+from turnlog.storage.postgres import encryption, files
 
 _TABLES = """
 CREATE TABLE turnlog_format (version bigint PRIMARY KEY);
@@ -218,4 +218,5 @@ MIGRATIONS: dict[str, str] = {
     # A column and not a table, so that the grants on a store of format 1 cover it.
     "record_migrations": "ALTER TABLE turnlog_format ADD migrations text[] NOT NULL DEFAULT '{}'",
     "files": files.TABLES,
+    "encryption": encryption.FUNCTIONS,
 }

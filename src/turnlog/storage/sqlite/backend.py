@@ -18,7 +18,7 @@ from turnlog.errors import TurnlogError
 from turnlog.log.events import Span
 from turnlog.log.rows import LARGE, LARGE_BYTES, Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
-from turnlog.storage.sqlite import erasable, files, index, purging
+from turnlog.storage.sqlite import encryption, erasable, files, index, purging
 from turnlog.storage.sqlite.commits import apply
 from turnlog.storage.sqlite.connections import Connections
 
@@ -191,6 +191,16 @@ class SQLiteBackend(Backend):
 
         earlier, self._version = self._version, self._connections.use(version)
         return earlier != self._version
+
+    def data_key(self) -> bytes | None:
+        return self._connections.use(encryption.data_key)
+
+    def swap_data_key(self, old: bytes | None, new: bytes) -> None:
+        self._connections.exclusively(lambda connection: encryption.swap_data_key(connection, old, new))
+
+    def replace_bodies(self, commit: Commit) -> bool:
+        # The sync of the data key, once all is encrypted, covers these.
+        return self._connections.exclusively(lambda db: encryption.replace_bodies(db, commit), sync=False)
 
     def close(self) -> None:
         self._connections.close()
