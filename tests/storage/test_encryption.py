@@ -11,7 +11,7 @@ from tests.faults.scenario import Scenario
 from tests.faults.support import eventually
 from tests.scripted import chunk, user
 from tests.storage.test_files import PDF, ask, query, stored_sizes, with_files
-from turnlog import InvalidOptions, Store, StoreDamaged, TurnlogError, WrongEncryptionKey
+from turnlog import InvalidOptions, Store, StoreDamaged, StoreError, TurnlogError, WrongEncryptionKey
 from turnlog.cli import main
 from turnlog.storage import open_backend
 
@@ -122,9 +122,10 @@ def test_a_list_moves_the_store_to_its_first_key(target):
 def test_a_store_that_exists_is_encrypted_as_it_opens(target):
     with Store(target) as plain:
         call = fill(plain)
-        turn = plain.conversation("live").turn("Hi").__enter__()
-        turn.call(model="m").__enter__().feed(chunk("marmalade"))
-        heads = plain.verify().heads
+        with pytest.raises(StoreError), plain.conversation("live").turn("Hi") as turn, turn.call() as stream:
+            stream.feed(chunk("marmalade"))
+            heads = plain.verify().heads
+            plain.close()
     assert readable(target) == SECRETS[:-1]
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda _: Store(target, encryption_key=KEY).close(), range(3)))
