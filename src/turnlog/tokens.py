@@ -1,7 +1,7 @@
 """Token estimates. They are deterministic, need no tokenizer, and cost little enough for every append."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from turnlog import values
@@ -46,6 +46,13 @@ def estimate_parts(parts: Iterable[Part]) -> int:
         elif part.kind == "file" and not part.text:
             tokens += _estimate_file(part)
     return tokens
+
+
+def estimate_rough(parts: Sequence[Part]) -> int:
+    """How much of a message's estimate is for what providers drop, or count in ways of their own."""
+    rough = [part for part in parts if part.kind in ("thinking", "file", "other")]
+    rough += [file for part in parts for file in part.files]
+    return estimate_parts(rough) if rough else 0
 
 
 def _estimate_file(file: Part) -> int:

@@ -204,6 +204,13 @@ def test_a_count_far_below_what_was_sent_is_not_believed(store, counted, expecte
     assert chat.context().usage.total == pytest.approx(expected, abs=10)
 
 
+def test_a_count_that_leaves_out_earlier_thinking_is_believed(store):
+    chat = store.conversation("c")
+    chat.append([HI, HELLO | {"reasoning_content": "Hm. " * 5000}])
+    play(chat, completion("stop", content="ok", usage={"prompt_tokens": 20}))
+    assert chat.context().usage.total < 30
+
+
 @pytest.mark.parametrize(
     "thinking",
     ["<think>Hm.</think>", "Hm.\n</think>\n", " [THINK]Hm.[/THINK]", "<seed:think>Hm.</seed:think>\n", ""],

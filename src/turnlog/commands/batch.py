@@ -159,6 +159,7 @@ class Batch:
             role=read.role,
             format=read.format,
             tokens=read.tokens,
+            rough_tokens=read.rough_tokens,
             calls=read.calls,
             results=read.results,
             flags=read.flags,

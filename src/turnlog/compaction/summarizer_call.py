@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turnlog import values
 from turnlog.compaction.contract import CompactionContext, Summarize, Summary, SummaryRequest
@@ -33,14 +33,14 @@ class _Pieces:
         self._on_text = on_text
         self._texts: list[str] = []
         self._size = 0
-        self._facts: Json = {}  # the latest of each field of a `Summary`
+        self._facts: Json = {}  # the latest of each other field of a `Summary`
 
     def take(self, answer: object) -> Summary:
         if isinstance(answer, Awaitable | AsyncIterable):
             self._ctx.resolve(self._take_async(answer))
         else:
             self._take_sync(answer)
-        return Summary(**self._facts | {"text": values.whole("".join(self._texts))})
+        return replace(Summary(values.whole("".join(self._texts))), **self._facts)
 
     async def _take_async(self, answer: object) -> None:
         if isinstance(answer, Awaitable):
@@ -73,7 +73,9 @@ class _Pieces:
                 text = piece
             case Summary():
                 text = piece.text
-                self._facts |= {name: value for name, value in asdict(piece).items() if value}
+                self._facts |= {
+                    name: value for name, value in asdict(piece).items() if value and name != "text"
+                }
             case _:
                 raise TypeError(f"expected text, a stream of text or a Summary, not {shown(piece)}")
         self._texts.append(text)

@@ -125,14 +125,22 @@ class Format(ABC):
         role, parts, flags = self.read(body)
         calls: tuple[str, ...] = ()
         results: tuple[str, ...] = ()
+        rough = 0
         if len(parts) != 1 or parts[0].kind != "text":
+            rough = tokens.estimate_rough(parts)
             calls = tuple([part.call_key for part in parts if part.kind == "tool_call"])
             results = tuple([part.call_key for part in parts if part.kind == "tool_result"])
             if len(calls) > 1 and self.max_id_length and len(set(calls)) < len(calls):
                 flags |= Flag.IRREGULAR
         size = tokens.estimate_parts(parts)
         header = MessageHeader(
-            role=role, format=self.name, tokens=size, calls=calls, results=results, flags=flags
+            role=role,
+            format=self.name,
+            tokens=size,
+            rough_tokens=rough,
+            calls=calls,
+            results=results,
+            flags=flags,
         )
         return Message(header, wire, None, (), body, parts)
 

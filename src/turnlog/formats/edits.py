@@ -29,7 +29,8 @@ def opaque(item: object, format: str) -> Message:
     """An item that takes no part in pairing, such as a call that the server has answered itself."""
     wire = values.freeze(item)[0]
     size = tokens.estimate_text(wire.decode())
-    return Message(MessageHeader(role="assistant", format=format, tokens=size, flags=Flag.OPAQUE), wire)
+    header = MessageHeader(role="assistant", format=format, tokens=size, rough_tokens=size, flags=Flag.OPAQUE)
+    return Message(header, wire)
 
 
 def placeholder(header: MessageHeader) -> Message:
@@ -41,7 +42,9 @@ def placeholder(header: MessageHeader) -> Message:
     # This body is only displayed. A renderer writes a new one from the parts, as in a translation.
     shown = [replace(part, name="redacted") if part.id else part for part in parts]
     body = get(header.format).write(header.role, shown)[-1]
-    header = replace(header, flags=Flag.IRREGULAR | Flag.ERASED, tokens=tokens.estimate_parts(parts))
+    header = replace(
+        header, flags=Flag.IRREGULAR | Flag.ERASED, tokens=tokens.estimate_parts(parts), rough_tokens=0
+    )
     return Message(header, values.encode(body), None, (), body, tuple(parts))
 
 

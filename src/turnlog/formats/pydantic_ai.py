@@ -104,7 +104,7 @@ class PydanticAI(FrameworkFormat):
         )
         return Reply(
             bodies,
-            Usage(*counts, reasoning_tokens=thought) if any(counts) else None,
+            Usage(*[*counts, thought]) if any(counts) else None,
             optional(reply, "finish_reason"),
             model=reply.get("model_name"),
             response_id=reply.get("provider_response_id"),

@@ -118,6 +118,7 @@ class MessageHeader(BaseHeader, tag="message"):
     role: Role = "user"
     format: str = DEFAULT_FORMAT
     tokens: int = 0
+    rough_tokens: int = 0  # those of `tokens` that a provider may not count: thinking, files, unread blocks
     calls: tuple[str, ...] = ()  # tool calls opened: the id, or the name where there is none
     results: tuple[str, ...] = ()  # tool calls answered
     flags: int = 0  # `messages.Flag` bits

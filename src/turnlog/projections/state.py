@@ -59,6 +59,7 @@ class State(Struct, kw_only=True):
     count: int = 0
     length: int = 0  # of the context
     tokens: int = 0
+    rough_tokens: int = 0  # those that a provider may not count, with all before a compaction of its own
     size: int = 0  # bytes held, for the cache
     prefix_changed_at: int = 0
     pinned: frozenset[int] = frozenset()
@@ -72,7 +73,6 @@ class State(Struct, kw_only=True):
     preamble: int = 0  # the last system prompt that was stored as a message
     reported_usage: ReportedUsage | None = None  # the last since the manifest
     condensed: int = 0  # the last call in which the provider compacted: its usage is of the old context
-    holds_compaction: bool = False  # the provider's own, which makes it count less than the context holds
     overflow: bool = False
     attempt: CompactionHeader | None = None  # the last one that ended
     # Successive states share these two lists, so that an append copies neither. They only grow, and a state
@@ -151,10 +151,11 @@ class State(Struct, kw_only=True):
                 continue
             # Most events are messages, so they are folded here, without a call or a `match`.
             if header.flags & Flag.COMPACTION:
-                self.reported_usage, self.condensed, self.holds_compaction = None, header.work, True
+                self.reported_usage, self.condensed, self.rough_tokens = None, header.work, self.tokens
             elif header.usage and header.usage.input_tokens:
                 self.reported_usage = ReportedUsage(header.usage.input_tokens, 0, self.tokens)
             self.tokens += header.tokens
+            self.rough_tokens += header.rough_tokens
             plain = body and not header.wrapped
             messages.append(Message(header, body) if plain else as_message(header, body))
             if self.queued and header.ref:
@@ -180,10 +181,14 @@ class State(Struct, kw_only=True):
         self.manifest = manifest
         self.count, self.prefix_changed_at = manifest.count, manifest.prefix_changed_at
         self.pinned = frozenset(manifest.pinned)
-        self.tokens = sum([message.header.tokens for message in messages])
+        self.tokens = self.rough_tokens = 0
+        for message in messages:
+            if message.header.flags & Flag.COMPACTION:
+                self.rough_tokens = self.tokens
+            self.tokens += message.header.tokens
+            self.rough_tokens += message.header.rough_tokens
         self.size = sum([len(message.wire) + 400 for message in messages])
         self.reported_usage, self.overflow = None, False
-        self.holds_compaction = any(message.header.flags & Flag.COMPACTION for message in messages)
         attempt = self.attempt
         if attempt and attempt.ref and attempt.seq == position and attempt.tokens_after > self.tokens:
             # An imported compaction also counts what its log does not hold, such as the system prompt.
@@ -253,9 +258,11 @@ class State(Struct, kw_only=True):
             size = window or min(usage.total, self.usage().total)
             self.reported_usage = ReportedUsage(size, overhead, self.tokens)
             return
-        expected = overhead + min(call.message_tokens, self._corrected(call.message_tokens))
+        expected = overhead + min(
+            call.message_tokens - self.rough_tokens, self._corrected(call.message_tokens)
+        )
         # Some servers count only what they had not cached. No tokenizer is twice as frugal as the estimate.
-        if 2 * usage.input_tokens >= expected or self.holds_compaction:
+        if 2 * usage.input_tokens >= expected:
             self.reported_usage = ReportedUsage(usage.input_tokens, overhead, call.message_tokens)
 
 
