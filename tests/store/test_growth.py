@@ -41,3 +41,30 @@ def test_a_page_reads_a_page(target, events_read):
     with Store(target) as cold:
         assert len(cold.conversation("c").transcript(limit=20, before=3001).turns) == 20
     assert 0 < sum(events_read) < 200
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_regeneration_does_not_store_the_translated_history_again(target, store, restarts):
+    def ask(chat, text=None, **options):
+        with chat.turn(text, **options) as turn, turn.call("anthropic", model="m") as call:
+            call.complete("An answer.")
+        assert chat.replay(call.id) == call.request
+        return turn
+
+    chat = store.conversation("c")
+    chat.append(
+        [
+            {"role": role, "content": [{"type": "text", "text": role}], "name": "n"}
+            for role in ("user", "assistant")
+        ]
+        * 50
+    )
+    turn, before = ask(chat, "Why?"), chat.position()
+    assert sum(event.kind == "derived" for event in chat.events()) >= 100
+    for _ in range(3):
+        with Store(target) as other:
+            turn = ask(other.conversation("c") if restarts else chat, replace=turn.id)
+    assert chat.position() - before < 30
+    chat.redact(chat.history()[0].id)
+    ask(chat, "And now?")
+    assert store.verify("c").ok

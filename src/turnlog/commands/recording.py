@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -113,11 +114,12 @@ def record(batch: Batch, draft: Draft, request: Outgoing) -> tuple[Receipt, Sent
     # What a caller wrote into the request may quote any of the context, so it is erased with any of it.
     context = () if request.written is draft.rendered else sources_of(draft.state.messages)
     parts = _fields(batch, memo, draft, request, context)
-    history = _history(batch, memo, request.items or (), context)
+    previous = cache(partial(_previous_request, batch, memo.last_sent))
+    history = _history(batch, memo, request.items or (), context, previous)
     listing = memo.last_sent.listing.next(history)
     spans, base, keep = listing.spans, 0, 0
     if len(spans) > _MOST_SPANS:
-        base, earlier = _last_history(batch, memo.last_sent)
+        base, earlier = previous().call, previous().listing.headers
         keep = min(len(earlier), len(history))
         if earlier[:keep] != history[:keep]:
             keep = next((index for index in range(keep) if earlier[index].seq != history[index].seq), keep)
@@ -170,10 +172,25 @@ def redacted(draft: Draft, gone: Sequence[Header]) -> tuple[Receipt, SentRequest
     return Receipt(digest, spans=listing.spans, rendered_from=draft.state.position), SentRequest(listing)
 
 
-def _history(batch: Batch, memo: Memo, items: Sequence[Message], context: Spans) -> list[Header]:
+def _history(
+    batch: Batch, memo: Memo, items: Sequence[Message], context: Spans, previous: Callable[[], SentRequest]
+) -> list[Header]:
     """The events that hold a request's history. What no event holds yet is added to the batch."""
     last, erased = memo.last_sent, Flag.ERASED
     last_items, last_headers, known = last.items, last.listing.headers, len(last.items)
+
+    @cache
+    def sent_before() -> dict[tuple[bytes, Spans], Header]:
+        """The state forgets translations and repairs at a manifest, but the last request lists them."""
+        call = batch.state.call
+        if call is None or call.seq > batch.state.manifest_position:
+            return {}
+        sent = zip(previous().items, previous().listing.headers, strict=False)
+        return {
+            (item.wire, h.sources): h
+            for item, h in sent
+            if type(h) is DerivedHeader and not (h.edited or h.original or h.stamp)
+        }
 
     def holder(index: int, item: Message) -> Header:
         if is_callers(item):
@@ -186,7 +203,7 @@ def _history(batch: Batch, memo: Memo, items: Sequence[Message], context: Spans)
             item = formats.parse(shared_bodies([item])[0], item.format)
         # A placeholder says nothing of its message, so what is made of placeholders has no source to lose.
         sources = sources_of(source for source in item.sources if not source.header.flags & erased)
-        return _keep(
+        return (sources and sent_before().get((item.wire, sources))) or _keep(
             batch, memo, DerivedHeader(role=item.role, format=item.format, sources=sources), item.wire
         )
 
@@ -202,13 +219,16 @@ def _keep(batch: Batch, memo: Memo, header: DerivedHeader | FieldsHeader, body: 
     return known if known and type(known) is type(header) else batch.add(header, body)
 
 
-def _last_history(batch: Batch, last: SentRequest) -> tuple[int, Sequence[Header]]:
+def _previous_request(batch: Batch, remembered: SentRequest) -> SentRequest:
+    """The history of the last call, from the log where it is not remembered."""
     call = batch.state.call
     if call is None or call.receipt is None:
-        return 0, []
-    if last.call == call.seq:
-        return call.seq, last.listing.headers
-    return call.seq, [record.header for record in receipts.resolve(batch.log, call.receipt)[1]]
+        return SentRequest()
+    if remembered.call == call.seq:
+        return remembered
+    records = receipts.resolve(batch.log, call.receipt)[1]
+    items = [Message(r.header, r.body) for r in records if isinstance(r.header, MessageHeader)]
+    return SentRequest(Listing([record.header for record in records]), items, call=call.seq)
 
 
 def record_summary(batch: Batch, request: SummaryRequest, given: Sequence[Message], at: int) -> Receipt:

@@ -59,6 +59,13 @@ class Cache:
                 oldest, its_state = next(iter(self._entries.values()))
                 self._keep_open(oldest, its_state.without_context())
 
+    def put_committed(self, head: Head, state: State) -> None:
+        """Cache the state after a commit that erased nothing, so the last request may be remembered."""
+        earlier = self._memos.get(head.id)
+        self.put(head, state)
+        if earlier and head.id not in self._memos:
+            self.memo(head).last_sent = earlier.last_sent
+
     def forget(self, id: str) -> None:
         with self._lock:
             self._remove(id)

@@ -334,7 +334,7 @@ class Engine:
         if decision.batch.erased:
             self.cache.forget(head.id)
         else:
-            self.cache.put(head if head.key else replace(head, key=key), state)
+            self.cache.put_committed(head if head.key else replace(head, key=key), state)
         if write.then:
             write.then(decision.value, state)
         write.job.finish(decision.value)

@@ -1,7 +1,7 @@
 """What one conversation keeps between requests to save work. An empty memo gives the same results.
 
 The engine's cache holds a memo beside each state, and drops it at every new manifest, so that it keeps no
-text that was redacted.
+text that was redacted. Only the last request outlives a manifest of this process that erased nothing.
 """
 
 import threading
