@@ -102,6 +102,10 @@ if TYPE_CHECKING:
     from turnlog.rebuild.rebuilding import Rebuild as Rebuild
     from turnlog.rebuild.rebuilding import RebuiltCall as RebuiltCall
     from turnlog.rebuild.totals import Totals as Totals
+    from turnlog.reports.changes import Change as Change
+    from turnlog.reports.pages import ListedCall as ListedCall
+    from turnlog.reports.pages import ListedFailure as ListedFailure
+    from turnlog.reports.usage import UsageRow as UsageRow
     from turnlog.search.searching import Hit as Hit
     from turnlog.storage.contract import Backend as Backend
     from turnlog.tokens import chars_over_four as chars_over_four
@@ -198,6 +202,9 @@ _NAMES = {
     "projections.views": ("Transcript", "TranscriptPart", "TranscriptTurn"),
     "rebuild.rebuilding": ("Rebuild", "RebuiltCall"),
     "rebuild.totals": ("Totals",),
+    "reports.changes": ("Change",),
+    "reports.pages": ("ListedCall", "ListedFailure"),
+    "reports.usage": ("UsageRow",),
     "search.searching": ("Hit",),
     "storage.contract": ("Backend",),
     "tokens": ("chars_over_four",),

@@ -5,9 +5,9 @@ Nothing here uses the network. A price that is not known is `None`, never 0.
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MILLION = 1_000_000
 
 
-class Price(Struct, frozen=True):
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """US dollars for a million tokens. Reading or writing the cache costs `input` unless it has a price.
 
     >>> Price(input=2, output=8).cost(Usage(input_tokens=500_000, output_tokens=250_000))
@@ -99,11 +99,31 @@ def price_of(
     return Price(input, rate("output_mtok") or 0.0, rate("cache_read_mtok"), rate("cache_write_mtok"), call)
 
 
-@lru_cache(256)
 def context_window(model: str | None) -> int | None:
     """The most tokens that a model takes, its reply included, if the bundled data says."""
     listed = _listed(model) if model else None
     return listed.context_window if listed else None
+
+
+@cache
+def tiers() -> tuple[int, ...]:
+    """The sizes of prompt, rising, past which some model's price changes."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    models = [model for provider in get_snapshot().providers for model in provider.models]
+    rates = [getattr(each, "prices", each) for model in models for each in _periods(model)]
+    prices = [price for each in rates for price in vars(each).values()]
+    return tuple(sorted({tier.start for price in prices for tier in getattr(price, "tiers", ())}))
+
+
+def varies_by_hour(model: str) -> bool:
+    """Whether a model is cheaper at some times of the day. Other prices change only at midnight, UTC."""
+    periods = _periods(listed) if (listed := _listed(model)) else []
+    return any(hasattr(getattr(period, "constraint", None), "start_time") for period in periods)
+
+
+def _periods(model: "ModelInfo") -> Sequence[object]:
+    return model.prices if isinstance(model.prices, list) else [model.prices]
 
 
 def _undated(model: str) -> str:
@@ -111,6 +131,7 @@ def _undated(model: str) -> str:
     return re.sub(r"[-@]\d{4}-?\d\d-?\d\d$", "", model)
 
 
+@lru_cache(256)
 def _listed(model: str) -> "ModelInfo | None":
     """The bundled entry for a name such as `gpt-4o`, `openai:gpt-4o` or `models/gemini-2.5-pro`."""
     from genai_prices.data_snapshot import get_snapshot

@@ -16,6 +16,7 @@ import turnlog
 from turnlog import checks, formats
 from turnlog.api import selecting
 from turnlog.api.conversation import AsyncConversation
+from turnlog.api.reports import Reports
 from turnlog.api.selecting import Labels, Owner, Time, scope
 from turnlog.compaction.contract import Compaction, Compactor, configure
 from turnlog.encryption import keys
@@ -31,7 +32,7 @@ from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
 
 
-class AsyncStore:
+class AsyncStore(Reports):
     """A long-lived store of conversations, safe to share between threads and tasks.
 
     `AsyncStore` runs on asyncio or trio, and does no I/O on the event loop.
@@ -76,11 +77,6 @@ class AsyncStore:
         from turnlog.engine.async_runtime import AsyncRuntime
 
         return AsyncRuntime(self._engine)
-
-    def _select(
-        self, owner: Owner, labels: Labels, since: Time, until: Time, ids: Iterable[str] = ()
-    ) -> Selection:
-        return selecting.selection(self._engine.clock, owner, labels, since, until, ids)
 
     async def __aenter__(self) -> Self:
         try:
@@ -273,7 +269,7 @@ class AsyncStore:
         return await self._runtime.run(exporting.restore, self._engine, lines, scope("owner", owner))
 
     async def reindex(self) -> None:
-        """Build the conversation list and the search index again from the logs.
+        """Build the conversation list, the search index and the catalog again from the logs.
 
         >>> await store.reindex()
         """

@@ -1,6 +1,7 @@
-"""Building all that is derived again from the logs: the conversation list, the lookups, the search index."""
+"""Building all that is derived again from the logs: the list, the lookups, the search index, the catalog."""
 
 from turnlog.audit.salvage import Problem, Stored, inspect_rows, stored_logs
+from turnlog.engine import cataloguing
 from turnlog.engine.commit_loop import Engine
 from turnlog.log.rows import Head, advanced, lookup_of
 from turnlog.projections.selection import Selection
@@ -18,6 +19,7 @@ def reindex(engine: Engine) -> None:
     ]
     engine.cache.clear()
     searching.reset(engine)
+    cataloguing.reset(engine, [head for head, _ in engine.backend.heads()][::-1])
     if problems:
         raise problems[0].error("`turnlog verify` lists all such damage, and `turnlog copy` saves the rest")
 

@@ -60,6 +60,4 @@ def page(
         )
         assert cursor is not None
         before = (int(cursor[1]), cursor[2])
-    return [
-        ConversationInfo.of(*row) for row in islice(newest(engine.backend, selection, before, limit), limit)
-    ]
+    return [ConversationInfo.of(*row) for row in islice(newest(engine, selection, before, limit), limit)]

@@ -1,16 +1,18 @@
 """Finding the conversations of a selection in the conversation list. It blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from turnlog.engine.commit_loop import owned
+from turnlog.engine import cataloguing
+from turnlog.engine.commit_loop import Engine, owned
 from turnlog.errors import TurnlogError
 from turnlog.log.rows import Head
 from turnlog.projections.reader import Log
-from turnlog.projections.selection import Selection
+from turnlog.projections.selection import LATEST, Selection
 from turnlog.storage.contract import Backend
 
 Listed = tuple[Head, bytes | None]  # a conversation, and the body of its last update
 Place = tuple[int, str]  # in the list: a conversation's `updated` and its id
+_Page = tuple[list[Listed], Place | None]  # and where the next one begins, if there may be one
 
 _MOST_AT_ONCE = 1000
 
@@ -41,24 +43,44 @@ def admitted(backend: Backend, selection: Selection, head: Head) -> bool:
 
 
 def newest(
-    backend: Backend, selection: Selection, before: Place | None, wanted: int | None
+    engine: Engine, selection: Selection, before: Place | None, wanted: int | None
 ) -> Iterator[Listed]:
     """The selected conversations, newest first. They are read `wanted` at a time, or more if few match."""
-    before = min(before or (selection.until, ""), (selection.until, ""))
+    before, read = min(before or (selection.until, ""), (selection.until, "")), _reader(engine, selection)
     while True:
-        found = _listed(backend, selection.owner, before, wanted)
+        found, next_before = read(before, wanted)
         for head, body in found:
-            if head.updated < selection.since:
-                return
-            if selection.admits(head, body):
+            if selection.covers(head.updated) and selection.admits(head, body):
                 yield head, body
-        if wanted is None or len(found) < wanted:
+        if wanted is None or next_before is None or next_before[0] < selection.since:
             return
-        before, wanted = (head.updated, head.id), min(4 * wanted, _MOST_AT_ONCE)
+        before, wanted = next_before, min(4 * wanted, _MOST_AT_ONCE)
 
 
-def _listed(backend: Backend, owner: str | None, before: Place, limit: int | None) -> list[Listed]:
-    found = backend.heads(owner=owner, before=before, limit=limit)
+def _reader(engine: Engine, selection: Selection) -> Callable[[Place, int | None], _Page]:
+    """The catalog only proposes conversations: it is always the log's own labels that decide."""
+    backend, required = engine.backend, selection.required_labels
+
+    def from_the_list(before: Place, limit: int | None) -> _Page:
+        found = _listed(backend, selection.owner, before, limit)
+        return found, (found[-1][0].updated, found[-1][0].id) if len(found) == limit else None
+
+    def from_the_catalog(before: Place, limit: int | None) -> _Page:
+        places = backend.catalog.labelled(
+            backend.catalog.term(*min(required.items())), before, limit or LATEST
+        )
+        found = _listed(backend, None, before, None, [id for _, id in places])
+        return found, places[-1] if len(places) == limit else None
+
+    if required and selection.owner is None and backend.catalog.exists and not cataloguing.catch_up(engine):
+        return from_the_catalog
+    return from_the_list
+
+
+def _listed(
+    backend: Backend, owner: str | None, before: Place, limit: int | None, ids: list[str] | None = None
+) -> list[Listed]:
+    found = backend.heads(owner=owner, ids=ids, before=before, limit=limit)
     return [(head, body and backend.codec.decrypted(body)) for head, body in found]
 
 

@@ -38,6 +38,9 @@ class Log:
     def read(self, *spans: Span) -> list[Record]:
         return list(map(Record, *self._columns(*spans)))
 
+    def headers(self, *spans: Span) -> list[Header]:
+        return self._stored(*spans)[0]
+
     def records(self, after: int = 0) -> Iterator[Record]:
         """Every event past a position. Files and large bodies are loaded one event at a time."""
         for first in range(after + 1, self.head.position + 1, BLOCK):

@@ -89,8 +89,7 @@ def count(headers: Iterable[Header]) -> Stats:
             case CompactionHeader():
                 stats.compactions += header.status == "complete"
                 stats.failed_compactions += header.status == "error"
-                if header.manifest and header.model_calls:
-                    stats.fallback_compactions += header.manifest.dropped not in ((), unsummarised)
+                stats.fallback_compactions += fell_back(header, unsummarised)
             case RedactHeader():
                 stats.redactions += 1
             case (
@@ -112,6 +111,12 @@ def count(headers: Iterable[Header]) -> Stats:
         if manifest := manifest_of(header):
             unsummarised = manifest.dropped
     return stats
+
+
+def fell_back(compaction: CompactionHeader, dropped_before: Spans) -> bool:
+    """Whether a compaction asked for a summary, got none, and dropped more messages instead."""
+    manifest = compaction.manifest
+    return bool(manifest and compaction.model_calls and manifest.dropped not in ((), dropped_before))
 
 
 def _each_once(headers: Iterable[Header], stats: Stats) -> Iterator[Header]:

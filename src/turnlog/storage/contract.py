@@ -11,12 +11,14 @@ from typing import ClassVar
 
 from turnlog.log.row_reader import RowReader
 from turnlog.log.rows import Commit, Head
+from turnlog.storage.catalog import Catalog
 from turnlog.storage.index import Index
 
 
 class Backend(RowReader):
     shares_commits: ClassVar[bool]  # it has one writer, so concurrent commits should be handed over together
     index: Index
+    catalog: Catalog
 
     @abstractmethod
     def commit(self, commits: Sequence[Commit]) -> list[int]:
@@ -28,6 +30,7 @@ class Backend(RowReader):
         *,
         owner: str | None = None,
         family: str | None = None,
+        ids: Sequence[str] | None = None,
         before: tuple[int, str] | None = None,
         limit: int | None = None,
     ) -> list[tuple[Head, bytes | None]]:

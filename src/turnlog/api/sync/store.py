@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import Self
+from typing import Literal, Self
 
 import turnlog
 from turnlog.api.blocking import BlockingStore, iterate
@@ -227,8 +234,102 @@ class Store:
         return drive(self._inner.restore(lines, owner=owner))
 
     def reindex(self) -> None:
-        """Build the conversation list and the search index again from the logs.
+        """Build the conversation list, the search index and the catalog again from the logs.
 
         >>> store.reindex()
         """
         drive(self._inner.reindex())
+
+    def calls(
+        self,
+        *,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        limit: int | None = None,
+        after: turnlog.ListedCall | str | None = None,
+        prices: Mapping[str, turnlog.Price] | None = None,
+    ) -> list[turnlog.ListedCall]:
+        """The model calls of the selected conversations that began in the period, newest first.
+
+        `after` is the last of the page before, or its cursor. `prices` come before the bundled ones.
+
+        >>> [call.conversation for call in store.calls(owner="ada", limit=1)]
+        ['c-1']
+        """
+        return drive(
+            self._inner.calls(
+                owner=owner, labels=labels, since=since, until=until, limit=limit, after=after, prices=prices
+            )
+        )
+
+    def failures(
+        self,
+        *,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        kind: Literal["turn", "call", "tool", "compaction"] | None = None,
+        limit: int | None = None,
+        after: turnlog.ListedFailure | str | None = None,
+    ) -> list[turnlog.ListedFailure]:
+        """Work that failed or whose worker died, and compactions that fell back, newest first.
+
+        >>> store.failures(kind="tool", limit=20)
+        []
+        """
+        return drive(
+            self._inner.failures(
+                owner=owner, labels=labels, since=since, until=until, kind=kind, limit=limit, after=after
+            )
+        )
+
+    def usage(
+        self,
+        by: Sequence[str] = (),
+        *,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        prices: Mapping[str, turnlog.Price] | None = None,
+    ) -> list[turnlog.UsageRow]:
+        """Calls, tokens and cost, in one row for each group. What a fork copied is not counted again.
+
+        `by` takes "model", "day", "month", "owner", "purpose", "conversation" and "label:NAME".
+
+        >>> [row.group for row in store.usage(by=["owner", "label:tenant"])]
+        [{'owner': 'ada', 'label:tenant': None}]
+        """
+        return drive(
+            self._inner.usage(by, owner=owner, labels=labels, since=since, until=until, prices=prices)
+        )
+
+    def stats(
+        self,
+        *conversations: str,
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+    ) -> turnlog.Stats:
+        """The sum of `chat.stats()` over the conversations that are named or selected, or else all.
+
+        >>> (store.stats(owner="bob")).events
+        0
+        """
+        return drive(self._inner.stats(*conversations, owner=owner, labels=labels, since=since, until=until))
+
+    def changes(
+        self, cursor: str | None = None, *, timeout: float | None = None
+    ) -> Generator[turnlog.Change, None, None]:
+        """Each conversation that has changed past a cursor, until `timeout` seconds go by with nothing new.
+
+        None is skipped, and one may come twice. Redactions and erasures are changes too.
+
+        >>> [change.conversation for change in store.changes(timeout=0)]
+        ['c-1']
+        """
+        return iterate(self._inner.changes(cursor, timeout=timeout))

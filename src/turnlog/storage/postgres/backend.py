@@ -9,6 +9,7 @@ from turnlog.log.events import Span
 from turnlog.log.rows import LARGE_BYTES, Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
 from turnlog.storage.postgres import encryption, files
+from turnlog.storage.postgres.catalog import PostgresCatalog
 from turnlog.storage.postgres.connections import Connections
 from turnlog.storage.postgres.index import PostgresIndex
 from turnlog.storage.postgres.notifications import Notifications
@@ -46,6 +47,7 @@ class PostgresBackend(Backend):
         self._connections = Connections(url, readonly=readonly)
         self._run, self._call = self._connections.run, self._connections.call
         self._notifications = Notifications(self._connections)
+        self.catalog = PostgresCatalog(self._connections)
         self.index = PostgresIndex(self._connections)
 
     def head(self, id: str) -> Head | None:
@@ -137,6 +139,7 @@ class PostgresBackend(Backend):
         *,
         owner: str | None = None,
         family: str | None = None,
+        ids: Sequence[str] | None = None,
         before: tuple[int, str] | None = None,
         limit: int | None = None,
     ) -> list[tuple[Head, bytes | None]]:
@@ -149,8 +152,9 @@ class PostgresBackend(Backend):
                 ) FROM turnlog_conversations c
                 WHERE ($1::text IS NULL OR owner = $1) AND ($2::text IS NULL OR family = $2)
                 AND ($3::bigint IS NULL OR (updated, id) < ($3, $4))
+                AND ($6::text[] IS NULL OR id = ANY ($6))
                 ORDER BY updated DESC, id DESC LIMIT $5""",
-            *(owner, family, updated, id, limit),
+            *(owner, family, updated, id, limit, None if ids is None else array(TEXT, ids or [""])),
             reuse_plan=False,
         )
         return [(Head(*row[:-1]), row[-1]) for row in found]
@@ -158,7 +162,7 @@ class PostgresBackend(Backend):
     def delete(self, head: Head) -> bool:
         lost: list[bool] = []
         deleted: bool = self._call(
-            "turnlog_delete",
+            "turnlog_erase",
             head.id,
             head.key,
             head.revision,

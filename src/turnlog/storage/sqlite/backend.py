@@ -19,6 +19,7 @@ from turnlog.log.events import Span
 from turnlog.log.rows import LARGE, LARGE_BYTES, Block, Commit, Head, Live, Row
 from turnlog.storage.contract import Backend
 from turnlog.storage.sqlite import encryption, erasable, files, index, purging
+from turnlog.storage.sqlite.catalog import SQLiteCatalog
 from turnlog.storage.sqlite.commits import apply
 from turnlog.storage.sqlite.connections import Connections
 
@@ -38,6 +39,7 @@ class SQLiteBackend(Backend):
 
     def __init__(self, path: str, *, readonly: bool) -> None:
         self._connections = Connections(path, readonly=readonly)
+        self.catalog = SQLiteCatalog(self._connections)
         self.index = index.SQLiteIndex(self._connections, readonly=readonly)
         if self._connections.migrated:
             with suppress(TurnlogError):  # on a full disk the store still opens, and an erasure tries again
@@ -105,16 +107,28 @@ class SQLiteBackend(Backend):
         *,
         owner: str | None = None,
         family: str | None = None,
+        ids: Sequence[str] | None = None,
         before: tuple[int, str] | None = None,
         limit: int | None = None,
     ) -> list[tuple[Head, bytes | None]]:
-        filters = {"owner = ?1": owner, "family = ?2": family, "(updated, id) < (?3, ?4)": before}
+        filters = {
+            "owner = ?1": owner,
+            "family = ?2": family,
+            "(updated, id) < (?3, ?4)": before,
+            "id IN (SELECT value FROM json_each(?5))": ids,
+        }
         found = self._all(
             f"""SELECT {_HEAD}, CAST(e.body AS BLOB) FROM conversations c
                 LEFT JOIN events e ON c.details AND e.slot = (c.key << 32) + c.details
                 WHERE {" AND ".join(sql for sql, value in filters.items() if value is not None) or 1}
-                ORDER BY updated DESC, id DESC LIMIT ?5""",
-            *(owner, family, *(before or (0, "")), -1 if limit is None else limit),
+                ORDER BY updated DESC, id DESC LIMIT ?6""",
+            *(
+                owner,
+                family,
+                *(before or (0, "")),
+                values.encode(ids).decode(),
+                -1 if limit is None else limit,
+            ),
         )
         return [(Head(*row[:-1]), row[-1]) for row in found]
 

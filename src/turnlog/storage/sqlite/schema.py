@@ -1,6 +1,6 @@
 """The tables, as named migrations. `storage/migrations.py` says how to add one."""
 
-from turnlog.storage.sqlite import erasable, files, postings
+from turnlog.storage.sqlite import catalog, erasable, files, postings
 from turnlog.storage.sqlite.views import VIEWS
 
 _LOG = (
@@ -77,4 +77,5 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
     "views": VIEWS,
     "erasure": _ERASURE,
     "files": files.TABLES,
+    "catalog": catalog.TABLES,
 }

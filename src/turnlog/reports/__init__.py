@@ -1,0 +1,1 @@
+"""Questions across conversations: their calls, failures and usage, and which of them have changed."""

@@ -1,0 +1,20 @@
+"""Counts of what many logs hold."""
+
+from turnlog.engine.commit_loop import Engine
+from turnlog.engine.selecting import selected
+from turnlog.errors import TurnlogError
+from turnlog.projections.reader import Log
+from turnlog.projections.selection import Selection
+from turnlog.projections.stats import Stats, count
+
+
+def total(engine: Engine, selection: Selection) -> Stats:
+    """Blocks."""
+    backend, found = engine.backend, Stats()
+    for head in selected(backend, selection):
+        try:
+            found += count(record.header for record in Log(backend, head).without_files().records())
+        except TurnlogError:
+            if engine.log(head.id, None).head.key == head.key:  # or else it was erased meanwhile
+                raise
+    return found
