@@ -52,11 +52,15 @@ def test_failures_calls_and_changes(turnlog, path):
     assert "ValueError  boom" in turnlog("failures", path, "--since", "7d").text
     assert turnlog("failures", path, "--label", "tenant=acme", "--json").json == []
     [newest] = turnlog("calls", path, "-n", 1, "--json").json
-    assert [row["conversation"] for row in cells(turnlog("calls", path, "--after", newest["cursor"], "--csv"))] == ["a"]
+    assert [
+        row["conversation"] for row in cells(turnlog("calls", path, "--after", newest["cursor"], "--csv"))
+    ] == ["a"]
     assert "$0.0035" in turnlog("calls", path).text
     cursor = turnlog("changes", path, "--json").json[-1]["cursor"]
     turnlog("erase", path, "--older-than", "0h", "--without-label", "hold")
-    assert [(c["conversation"], c["erased"]) for c in turnlog("changes", path, "--cursor", cursor, "--json").json] == [("a", True)]
+    assert [
+        (c["conversation"], c["erased"]) for c in turnlog("changes", path, "--cursor", cursor, "--json").json
+    ] == [("a", True)]
 
 
 def test_text_in_a_csv_stays_text(turnlog, target):
@@ -83,10 +87,17 @@ def test_every_command_takes_the_same_selection(turnlog, path, tmp_path):
     assert turnlog("erase", path, *acme).json == ["a"]
 
 
-@pytest.mark.parametrize("command", ["list", "export", "erase", "verify", "stats", "usage", "failures", "calls"])
+@pytest.mark.parametrize(
+    "command", ["list", "export", "erase", "verify", "stats", "usage", "failures", "calls"]
+)
 def test_an_empty_or_bad_option_is_refused(turnlog, tmp_path, command):
     Store(tmp_path / "chat.db").__enter__().close()
     bad = [("--label", text) for text in ("", "tenant", "tenant=", "=acme")]
-    bad += [("--without-label", ""), ("--since", ""), ("--until", "2026-13-01"), ("--label", "a=1", "--label", "a=2")]
+    bad += [
+        ("--without-label", ""),
+        ("--since", ""),
+        ("--until", "2026-13-01"),
+        ("--label", "a=1", "--label", "a=2"),
+    ]
     for option in bad:
         assert turnlog(command, tmp_path / "chat.db", *option).code == "INVALID_OPTIONS"

@@ -183,7 +183,7 @@ def test_failed_tools_and_compactions_and_those_that_fell_back(store):
         with suppress(KeyError), turn.tool(call.tool_calls[0]):
             raise KeyError("lost")
     chat.append([say("word " * 200) for _ in range(20) for say in (user, assistant)])
-    for compactor in (broken, LayeredCompactor(max_tokens=2000, summarize=broken)):
+    for compactor in (broken, LayeredCompactor(max_tokens=2000, summarize=broken).compact):
         chat.set_compaction(Compaction(compactor, triggers=()))
         with suppress(ValueError):
             chat.compact()

@@ -29,10 +29,17 @@ COMMANDS = {
         "explain": "auditing:explain",
         "diff": "auditing:diff",
         "stats": "stats:command",
+        "failures": "reports:failures",
+        "usage": "reports:usage",
         "rebuild": "rebuild:command",
         "verify": "upkeep:verify",
     },
-    "Move": {"import": "importing:command", "export": "moving:export", "copy": "moving:copy"},
+    "Move": {
+        "import": "importing:command",
+        "export": "moving:export",
+        "copy": "moving:copy",
+        "changes": "reports:changes",
+    },
     "Change": {
         "redact": "upkeep:redact",
         "erase": "upkeep:erase",

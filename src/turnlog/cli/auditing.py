@@ -2,13 +2,16 @@
 
 import sys
 from collections import Counter
+from typing import IO
 
 import click
 from msgspec.structs import asdict
 
 from turnlog import Conversation, TurnlogError
-from turnlog.cli import common, terminal
+from turnlog.cli import common, reports, selecting, tables, terminal
 from turnlog.cli.layout import Tinted, bold, dim, print_rows, say, tint
+from turnlog.cli.selecting import Words
+from turnlog.cli.tables import Form
 from turnlog.cli.terminal import counted, one_line
 from turnlog.projections.diffs import Diff
 from turnlog.projections.outline import EventRef
@@ -19,13 +22,30 @@ call_argument = click.argument("call", required=False)
 
 @click.command()
 @common.store_argument
-@common.id_argument
-@common.json_option
-def calls(target: str, id: str, as_json: bool) -> None:
-    """List the model requests, with their tokens and how they ended."""
+@click.argument("id", required=False)
+@selecting.options
+@reports.limit_option
+@reports.after_option
+@reports.prices_option
+@tables.options
+def calls(
+    target: str,
+    id: str | None,
+    words: Words,
+    limit: int | None,
+    after: str | None,
+    prices: IO[bytes] | None,
+    form: Form,
+) -> None:
+    """List the model requests of one conversation, or of many with their cost."""
+    if id is None:
+        reports.list_calls(target, words, limit, after, prices, form)
+        return
+    if words or (limit, after, prices) != (None, None, None) or form == "csv":
+        raise click.UsageError("With an ID, the only option is --json.")
     with common.open_store(target) as store:
         found = common.existing(store, id).calls()
-    if as_json:
+    if form == "json":
         terminal.print_json(found)
         return
     columns = ">Call", "Id", "For", "Status", ">Input", ">Cached", ">Output", "Ended"

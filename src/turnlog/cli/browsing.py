@@ -5,9 +5,10 @@ from typing import assert_never
 import click
 import msgspec
 
-from turnlog import FormatName
-from turnlog.cli import common, terminal
+from turnlog import ConversationInfo, FormatName
+from turnlog.cli import common, selecting, terminal
 from turnlog.cli.layout import Tinted, dim, print_rows, say
+from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted
 from turnlog.log.events import (
     AmendHeader,
@@ -36,18 +37,21 @@ from turnlog.projections.stored import as_message
 
 @click.command()
 @common.store_argument
-@common.owner_option
+@selecting.options
 @click.option("-n", "--limit", type=int, metavar="N", help="Only the newest N.")
 @common.json_option
-def list_(target: str, owner: str | None, limit: int | None, as_json: bool) -> None:
+def list_(target: str, words: Words, limit: int | None, as_json: bool) -> None:
     """List the conversations, newest first."""
     with common.open_store(target) as store:
-        found = store.conversations(owner=common.or_any(owner), limit=limit)
+        found = store.conversations(**words, limit=limit)
     if as_json:
         terminal.print_json(found)
         return
-    rows = [(info.id, info.owner, info.position, Tinted(info.updated), info.title) for info in found]
-    print_rows(("Id", "Owner", ">Events", "Updated", "Title"), rows)
+    rows = [
+        (info.id, info.owner, info.position, Tinted(info.updated), _labels(info), info.title)
+        for info in found
+    ]
+    print_rows(("Id", "Owner", ">Events", "Updated", "Labels", "Title"), rows)
     say(dim(counted(len(found), "conversation")))
 
 
@@ -72,21 +76,23 @@ def context(
 
 @click.command()
 @common.store_argument
-@click.argument("words", metavar="WORD...", nargs=-1, required=True)
+@click.argument("query", metavar="WORD...", nargs=-1, required=True)
 @click.option("--in", "id", metavar="ID", help="Only this conversation.")
-@common.owner_option
+@selecting.options
 @click.option("-n", "--limit", type=int, default=20, show_default=True, metavar="N", help="At most N hits.")
 @common.json_option
 def search(
-    target: str, words: tuple[str, ...], id: str | None, owner: str | None, limit: int, as_json: bool
+    target: str, query: tuple[str, ...], id: str | None, words: Words, limit: int, as_json: bool
 ) -> None:
     """Find the messages that hold all these words, compacted ones too."""
-    text = " ".join(words)
+    text = " ".join(query)
+    if id is not None and words.keys() - {"owner"}:
+        raise click.UsageError("--in names the conversation; give no --label, --since or --until with it.")
     with common.open_store(target) as store:
         if id is None:
-            hits = store.search(text, owner=common.or_any(owner), limit=limit)
+            hits = store.search(text, **words, limit=limit)
         else:
-            hits = store.conversation(common.existing(store, id).id, owner=common.or_any(owner)).search(
+            hits = store.conversation(common.existing(store, id).id, owner=words.get("owner", ...)).search(
                 text, limit=limit
             )
     if as_json:
@@ -111,6 +117,10 @@ def events(target: str, id: str, after: int, as_json: bool) -> None:
         return
     rows = [(str(e.seq), Tinted(e.id), e.kind, Tinted(e.status), _detail(e)) for e in found]
     print_rows((">At", "Id", "Kind", "Status", "Detail"), rows)
+
+
+def _labels(info: ConversationInfo) -> str:
+    return " ".join(f"{name}={value}" for name, value in info.labels.items())
 
 
 def _as_json(event: Event) -> dict[str, object]:

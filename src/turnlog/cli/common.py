@@ -15,7 +15,6 @@ T = TypeVar("T")
 store_argument = click.argument("target", metavar="STORE")
 id_argument = click.argument("id")
 ids_argument = click.argument("ids", metavar="[ID]...", nargs=-1)
-owner_option = click.option("--owner", help="Only this owner's conversations.")
 everything_option = click.option("--everything", is_flag=True, help="Every conversation of every owner.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
@@ -23,12 +22,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 def or_any(option: T | None) -> T | EllipsisType:
     """An option as the API takes a filter: one that was left out matches everything."""
     return ... if option is None else option
-
-
-def check_selection(ids: tuple[str, ...], owner: str | None, everything: bool) -> None:
-    """Require an explicit selection. An empty shell variable must not select the whole store."""
-    if everything == (bool(ids) or owner is not None):
-        raise click.UsageError("Give IDs or --owner, or else --everything by itself for the whole store.")
 
 
 def open_store(target: str, mode: Literal["read", "change", "create"] = "read") -> Store:

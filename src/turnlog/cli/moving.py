@@ -8,9 +8,10 @@ import click
 from turnlog import Store
 from turnlog.audit.salvage import Problem
 from turnlog.audit.verifying import Report
-from turnlog.cli import common, terminal
+from turnlog.cli import common, selecting, terminal
 from turnlog.cli.layout import say, tint
 from turnlog.cli.outputs import output
+from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted
 from turnlog.cli.upkeep import require_sound, verified
 
@@ -18,24 +19,22 @@ from turnlog.cli.upkeep import require_sound, verified
 @click.command()
 @common.store_argument
 @common.ids_argument
-@common.owner_option
+@selecting.options
 @common.everything_option
 @click.option("-o", "--output", "name", default="-", metavar="FILE", help="Write here, whole or not at all.")
-def export(target: str, ids: tuple[str, ...], owner: str | None, everything: bool, name: str) -> None:
+def export(target: str, ids: tuple[str, ...], words: Words, everything: bool, name: str) -> None:
     """Write logs as JSON Lines that `turnlog import` reads back, with nothing lost.
 
     Of a damaged store, all that is sound is written, the damage is listed, and the exit status is 1.
     """
-    common.check_selection(ids, owner, everything)
+    selecting.require(ids, words, everything)
     problems: list[Problem] = []
     with common.open_store(target) as store, output(name) as file:
-        blocks = store.export(
-            *ids, owner=common.or_any(owner), everything=everything, damaged=problems.append
-        )
+        blocks = store.export(*ids, **words, everything=everything, damaged=problems.append)
         if name == "-" and sys.stdout.isatty():
             file.writelines(map(terminal.escaped, blocks))
         else:
-            file.writelines(_with_progress(blocks, "Exporting", _lines(store, ids, owner)))
+            file.writelines(_with_progress(blocks, "Exporting", _lines(store, ids, words)))
     _report(problems)
 
 
@@ -43,24 +42,24 @@ def export(target: str, ids: tuple[str, ...], owner: str | None, everything: boo
 @click.argument("source")
 @click.argument("target")
 @common.ids_argument
-@common.owner_option
+@selecting.options
 @common.everything_option
 @common.json_option
 def copy(
-    source: str, target: str, ids: tuple[str, ...], owner: str | None, everything: bool, as_json: bool
+    source: str, target: str, ids: tuple[str, ...], words: Words, everything: bool, as_json: bool
 ) -> None:
     """Copy logs into another store, SQLite or PostgreSQL, and verify them there.
 
     Run it again to go on after an interruption, or to bring the copy up to date.
     """
-    common.check_selection(ids, owner, everything)
+    selecting.require(ids, words, everything)
     problems: list[Problem] = []
     with common.open_store(source) as old:
         for id in ids:
-            old.conversation(id, owner=common.or_any(owner)).info()
-        blocks = old.export(*ids, owner=common.or_any(owner), everything=everything, damaged=problems.append)
+            old.conversation(id, owner=words.get("owner", ...)).info()
+        blocks = old.export(*ids, **words, everything=everything, damaged=problems.append)
         with common.open_store(target, "create") as new:
-            restored = new.restore(_with_progress(blocks, "Copying", _lines(old, ids, owner)))
+            restored = new.restore(_with_progress(blocks, "Copying", _lines(old, ids, words)))
             with terminal.progress("Verifying"):
                 copied = [id for id in restored.conversations if new.conversation(id).position()]
                 report = new.verify(*copied) if copied else Report([], {})
@@ -89,10 +88,10 @@ def _with_progress(blocks: Iterator[bytes], label: str, lines: int | None) -> It
             advance(block.count(b"\n"))
 
 
-def _lines(store: Store, ids: tuple[str, ...], owner: str | None) -> int | None:
+def _lines(store: Store, ids: tuple[str, ...], words: Words) -> int | None:
     """How many lines an export will have, for the progress bar."""
     try:
-        listed = store.conversations(owner=common.or_any(owner)) if sys.stderr.isatty() else []
+        listed = store.conversations(**words) if sys.stderr.isatty() else []
         return sum(info.position + 1 for info in listed if not ids or info.id in ids)
     except Exception:  # a damaged list must not stop the export that saves the rest
         return None

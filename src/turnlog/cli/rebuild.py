@@ -1,17 +1,17 @@
 """`turnlog rebuild`: what conversations would have cost under other compaction policies."""
 
 from contextlib import ExitStack
-from datetime import datetime
 from functools import partial
 from typing import IO
 
 import click
 import msgspec
 
-from turnlog import Store, TurnlogError
-from turnlog.cli import common, policies, terminal
+from turnlog import TurnlogError
+from turnlog.cli import common, policies, selecting, terminal
 from turnlog.cli.layout import dim, print_rows, say
 from turnlog.cli.outputs import output
+from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted, one_line
 from turnlog.errors import InvalidOptions
 from turnlog.rebuild.rebuilding import RebuiltCall, Totals
@@ -31,11 +31,8 @@ from turnlog.rebuild.rebuilding import RebuiltCall, Totals
     metavar="N",
     help="The size of a summary. With 0, layered drops the oldest messages instead.",
 )
-@common.owner_option
+@selecting.options
 @common.everything_option
-@click.option(
-    "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Only those active since this day."
-)
 @click.option("--summarizer", metavar="MODULE:NAME", help="Write real summaries with this function.")
 @click.option(
     "--contexts", metavar="FILE", help="Write each call's context as JSON Lines; - is standard output."
@@ -47,9 +44,8 @@ def command(
     ids: tuple[str, ...],
     specs: tuple[str, ...],
     summary_words: int,
-    owner: str | None,
+    words: Words,
     everything: bool,
-    since: datetime | None,
     summarizer: str | None,
     contexts: str | None,
     into: str | None,
@@ -58,7 +54,7 @@ def command(
     """Play conversations again (all, if none is named) under other compaction policies.
 
     No model is called, unless a policy or a summarizer of your own calls one. --contexts writes their text
-    out, so it needs IDs, --owner or --everything.
+    out, so it needs IDs, a selection or --everything.
 
     \b
     POLICY is one of:
@@ -68,18 +64,18 @@ def command(
       MODULE:NAME                     a compactor or a Compaction of your own
     """
     if contexts is not None or everything:
-        common.check_selection(ids, owner, everything)
+        selecting.require(ids, words, everything)
     summarize = None if summarizer is None else policies.load(summarizer, "name a function as MODULE:NAME")
     compared = [policies.parse(spec, summary_words, summarize) for spec in dict.fromkeys(specs or ["none"])]
     if into is not None:
-        _check_into(() if since else ids, compared)
+        _check_into(() if words.keys() - {"owner"} else ids, compared)
     if contexts == "-" and as_json:
         raise InvalidOptions("--contexts - and --json both want standard output; give --contexts a file")
     recorded, totals = Totals(), [Totals() for _ in compared]
     skipped = 0
     with ExitStack() as stack:
         store = stack.enter_context(common.open_store(target, "read" if into is None else "change"))
-        names = _chosen(store, ids, owner, since)
+        names = [info.id for info in selecting.chosen(store, ids, words)]
         lines = stack.enter_context(output(contexts)) if contexts is not None else None
         advance = stack.enter_context(terminal.progress("Rebuilding", len(names)))
         for id in names:
@@ -111,16 +107,10 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _chosen(store: Store, ids: tuple[str, ...], owner: str | None, since: datetime | None) -> list[str]:
-    found = [store.conversation(id, owner=common.or_any(owner)).info() for id in dict.fromkeys(ids)]
-    found = found or store.conversations(owner=common.or_any(owner))[::-1]
-    return [info.id for info in found if not since or info.updated.astimezone().date() >= since.date()]
-
-
 def _check_into(ids: tuple[str, ...], compared: list[policies.Policy]) -> None:
     if len(ids) != 1 or len(compared) != 1:
         raise InvalidOptions(
-            "--into stores one result; name one conversation and one policy, with no --since"
+            "--into stores one result; name one conversation and one policy, with no label or period"
         )
     if compared[0].uses_filler:
         raise InvalidOptions(

@@ -165,7 +165,7 @@ def _open(target: str) -> Store:
         has_catalog = backend.catalog.exists
     if has_catalog:
         with suppress(TurnlogError):
-            return Store(target)
+            return common.open_store(target, "change")
     return common.open_store(target)
 
 

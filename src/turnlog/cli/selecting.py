@@ -78,7 +78,7 @@ def require(ids: tuple[str, ...], words: Words, everything: bool) -> None:
     """Require an explicit selection. An empty shell variable must not select the whole store."""
     if everything == bool(ids or words):
         raise click.UsageError(
-            "Give IDs, --owner, --label, --since or --until, or else --everything by itself for the whole store."
+            "Give IDs, --owner, --label or a period, or else --everything by itself for the whole store."
         )
 
 

@@ -3,22 +3,22 @@
 import click
 from msgspec.structs import asdict
 
-from turnlog.cli import common, terminal
+from turnlog.cli import common, selecting, terminal
 from turnlog.cli.layout import Tinted, print_rows
+from turnlog.cli.selecting import Words
 from turnlog.projections.stats import Stats
 
 
 @click.command()
 @common.store_argument
 @common.ids_argument
-@common.owner_option
+@selecting.options
 @common.json_option
-def command(target: str, ids: tuple[str, ...], owner: str | None, as_json: bool) -> None:
+def command(target: str, ids: tuple[str, ...], words: Words, as_json: bool) -> None:
     """Count turns, calls, compactions and tokens, of all conversations or some."""
     total = Stats()
     with common.open_store(target) as store:
-        chats = [store.conversation(id, owner=common.or_any(owner)) for id in dict.fromkeys(ids)]
-        found = [chat.info() for chat in chats] or store.conversations(owner=common.or_any(owner))
+        found = selecting.chosen(store, ids, words)
         with terminal.progress("Counting", sum(info.position for info in found)) as advance:
             for info in found:
                 total += store.conversation(info.id).stats()

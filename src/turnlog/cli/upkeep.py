@@ -1,21 +1,20 @@
 """`turnlog verify`, `reindex`, `redact`, `erase` and `vacuum`."""
 
 import os
-import re
 import sys
 import time
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import click
 from msgspec.structs import asdict
 
 from turnlog import TurnlogError
 from turnlog.audit.verifying import Report
-from turnlog.cli import common, terminal
+from turnlog.cli import common, selecting, terminal
 from turnlog.cli.layout import dim, print_rows, say, tint
+from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted, one_line
 
-_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 _REMAINS = "backups and exports, and on PostgreSQL dead rows until a vacuum"
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first, as on a terminal it does.")
@@ -24,16 +23,16 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first, a
 @click.command()
 @common.store_argument
 @common.ids_argument
-@common.owner_option
+@selecting.options
 @click.option("--head", metavar="HASH", help="A head hash that was kept elsewhere, and must be on the chain.")
 @common.json_option
-def verify(target: str, ids: tuple[str, ...], owner: str | None, head: str | None, as_json: bool) -> None:
+def verify(target: str, ids: tuple[str, ...], words: Words, head: str | None, as_json: bool) -> None:
     """Check every hash and every receipt, and print the head hashes.
 
     Damage is listed by position, and the exit status is 1.
     """
     with common.open_store(target) as store, terminal.progress("Verifying"):
-        report = store.verify(*ids, owner=common.or_any(owner), head=head)
+        report = store.verify(*ids, **words, head=head)
     if as_json:
         terminal.print_json({"ok": report.ok, **asdict(report)})
     else:
@@ -64,7 +63,7 @@ def require_sound(report: Report) -> None:
 @common.store_argument
 @common.json_option
 def reindex(target: str, as_json: bool) -> None:
-    """Build the conversation list and the search index again from the logs."""
+    """Build the conversation list and the indexes again from the logs."""
     with common.open_store(target, "change") as store, terminal.progress("Reindexing"):
         store.reindex()
         count = len(store.conversations())
@@ -106,29 +105,28 @@ def redact(target: str, id: str, messages: tuple[str, ...], yes: bool, as_json: 
 @click.command()
 @common.store_argument
 @click.argument("id", required=False)
-@click.option("--owner", help="This owner's conversations.")
+@selecting.options
 @click.option(
-    "--older-than", "age", metavar="AGE", help="Idle for 12h, 30d or 8w, or since before 2026-01-31."
+    "--older-than", type=selecting.Moment(), help="Idle for 12h, 30d or 8w, or since before 2026-01-31."
 )
 @yes_option
 @common.json_option
-def erase(target: str, id: str | None, owner: str | None, age: str | None, yes: bool, as_json: bool) -> None:
-    """Remove whole conversations for good: one, an owner's, or old ones.
+def erase(
+    target: str, id: str | None, words: Words, older_than: datetime | None, yes: bool, as_json: bool
+) -> None:
+    """Remove whole conversations for good: one, an owner's, labelled or old ones.
 
     A conversation must match all that is given.
     """
-    given = {"with the id": id, "of": owner, "older than": age}
-    if all(value is None for value in given.values()):
-        raise click.UsageError("Give an ID, --owner or --older-than.")
-    older_than = None if age is None else _age(age)
+    if id is None and older_than is None and not words:
+        raise click.UsageError("Give an ID, --owner, --label or --older-than.")
+    given = {"id": id, **words, "older than": older_than}
     with common.open_store(target, "change") as store:
-        which = " ".join(f"{words} {value!r}" for words, value in given.items() if value is not None)
-        _confirm(yes, f"Erase every conversation {which} for good?")
-        removed = store.erase(
-            conversation=common.or_any(id),
-            owner=common.or_any(owner),
-            older_than=common.or_any(older_than),
+        which = ", ".join(
+            f"{name} {terminal.cell(value)}" for name, value in given.items() if value is not None
         )
+        _confirm(yes, f"Erase every conversation with {which} for good?")
+        removed = store.erase(conversation=common.or_any(id), older_than=common.or_any(older_than), **words)
         if id is not None and not removed:
             common.existing(store, id)
     if as_json:
@@ -168,18 +166,6 @@ def vacuum(target: str, yes: bool, as_json: bool) -> None:
 
 def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
-
-
-def _age(text: str) -> timedelta | datetime:
-    if span := re.fullmatch(r"(\d{1,5})([hdw])", text):
-        age = timedelta(**{_UNITS[span[2]]: int(span[1])})
-        return min(age, datetime.now() - datetime(1970, 1, 2))
-    try:
-        if "-" in text:
-            return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        pass
-    raise click.UsageError(f"--older-than is {text!r}, and must be like 12h, 30d, 8w or 2026-01-31.")
 
 
 def _confirm(yes: bool, question: str) -> None:

@@ -1,4 +1,4 @@
-"""The change feed: which conversations have changed past a cursor. `storage/catalog.py` says why it skips none."""
+"""The change feed: what has changed past a cursor. `storage/catalog.py` says why it skips nothing."""
 
 import math
 import re
@@ -57,7 +57,7 @@ class _Reader:
         self._told: set[tuple[str, int, int]] = set()  # of the changes that have no number
 
     def next_page(self) -> list[Change]:
-        """Blocks. A store that cannot be written gives the changes with no number last, at an unmoved cursor."""
+        """Blocks. A read-only store gives the changes with no number last, at an unmoved cursor."""
         catalog = self._engine.backend.catalog
         store = f"{catalog.term('the store'):016x}"[-8:] if catalog.exists else self._store
         if self._number and (store != self._store or not catalog.exists):

@@ -1,4 +1,4 @@
-"""Where a report finds its tallies: in the catalog, and in the logs that a read-only store cannot add to it."""
+"""Where a report finds its tallies: in the catalog, and in logs that a read-only store cannot add to it."""
 
 from collections.abc import Iterator
 

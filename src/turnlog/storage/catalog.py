@@ -138,7 +138,7 @@ class Catalog(ABC):
         before: Place,
         limit: int,
     ) -> list[tuple[str, int, Tally]]:
-        """The newest tallies of a list, each with its conversation's id and key, but for the keys in `skip`."""
+        """A list's newest tallies, each with its conversation's id and key, but for the keys in `skip`."""
         tables, where, first = self._selected(list_, selection, skip)
         order = [f"{first}.{name}" for name in ("time", "key", "position")]
         found = self._rows(
@@ -214,7 +214,8 @@ class Catalog(ABC):
         return tables, " AND ".join(where) + _skipping("t", skip), first
 
     def _label(self, join: str, alias: str, name: str) -> str:
-        return f" {join} {self.prefix}labels {alias} ON {self._same('t', alias)} AND {alias}.name = {self.term(name)}"
+        same = self._same("t", alias)
+        return f" {join} {self.prefix}labels {alias} ON {same} AND {alias}.name = {self.term(name)}"
 
     def _conversation_of(self, alias: str) -> str:
         return f" {self.join} {self.prefix}conversations c ON {self._same(alias, 'c')}"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from turnlog import values
 from turnlog.log.rows import LEASE, Head
 from turnlog.storage.catalog import TALLY, Catalog, Entry, Numbered
+from turnlog.storage.postgres.grants import granted_like_events
 from turnlog.storage.postgres.wire import BIGINT, array
 
 if TYPE_CHECKING:
@@ -112,8 +113,8 @@ INSERT INTO turnlog_catalog VALUES (uuid_send(gen_random_uuid()) || uuid_send(ge
 
 CREATE TABLE turnlog_tallies (
     conversation text COLLATE "C", key bigint, position bigint, list bigint, time bigint, id text, kind text,
-    status text, model text COLLATE "C", purpose text, calls bigint, input_tokens bigint, output_tokens bigint,
-    cached_tokens bigint, cache_write_tokens bigint, reasoning_tokens bigint,
+    status text, model text COLLATE "C", purpose text, calls bigint, input_tokens bigint,
+    output_tokens bigint, cached_tokens bigint, cache_write_tokens bigint, reasoning_tokens bigint,
     PRIMARY KEY (conversation, key, position, list)
 );
 CREATE INDEX turnlog_tallies_newest ON turnlog_tallies (list, time, key, position);
@@ -136,19 +137,6 @@ CREATE TABLE turnlog_changes (
     conversation text COLLATE "C", key bigint, position bigint NOT NULL, number bigint NOT NULL UNIQUE,
     PRIMARY KEY (conversation, key)
 );
-"""
-
-
-def granted_like_events(*relations: str) -> str:
-    """SQL that gives each role the rights to new tables or views that it has to the events."""
-    return f"""
-DO $$ DECLARE held record; BEGIN
-    FOR held IN SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS who
-        FROM pg_class, aclexplode(relacl) WHERE oid = 'turnlog_events'::regclass
-    LOOP
-        EXECUTE format('GRANT %s ON {", ".join(relations)} TO %s', held.privilege_type, held.who);
-    END LOOP;
-END $$;
 """
 
 
@@ -221,4 +209,5 @@ class PostgresCatalog(Catalog):
         return self._run(sql, *texts, reuse_plan=False)
 
     def _same(self, one: str, other: str) -> str:
-        return f"{other}.{'id' if other == 'c' else 'conversation'} = {one}.conversation AND {other}.key = {one}.key"
+        id = "id" if other == "c" else "conversation"
+        return f"{other}.{id} = {one}.conversation AND {other}.key = {one}.key"

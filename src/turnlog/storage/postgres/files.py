@@ -8,6 +8,7 @@ and one transaction. A commit that neither has a file nor erases a body calls no
 """
 
 from turnlog.log.rows import Commit
+from turnlog.storage.postgres.grants import granted_like_events
 from turnlog.storage.postgres.wire import BIGINT, BYTEA, TEXT, Value, array
 
 _FUNCTION = "LANGUAGE plpgsql SET enable_seqscan = off"
@@ -29,19 +30,7 @@ ALTER TABLE turnlog_file_uses ALTER file SET STATISTICS 0;
 ALTER TABLE turnlog_format ADD file_salt bytea, ADD data_key bytea;
 UPDATE turnlog_format SET file_salt = uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid());
 
--- Whoever may read or write the events may do the same with their files.
-DO $$
-DECLARE
-    _grant record;
-BEGIN
-    FOR _grant IN SELECT (aclexplode(relacl)).* FROM pg_class WHERE oid = 'turnlog_events'::regclass LOOP
-        EXECUTE format(
-            'GRANT %s ON turnlog_files, turnlog_file_uses TO %s', _grant.privilege_type,
-            CASE _grant.grantee WHEN 0 THEN 'PUBLIC' ELSE _grant.grantee::regrole::text END
-        );
-    END LOOP;
-END $$;
-
+{granted_like_events("turnlog_files", "turnlog_file_uses")}
 -- With no `_positions`, it releases the files of the whole conversation.
 CREATE FUNCTION turnlog_release_files(_done boolean, _id text, _key bigint, _positions bigint[])
 RETURNS boolean {_FUNCTION} AS $$

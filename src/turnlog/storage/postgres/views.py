@@ -1,6 +1,6 @@
 """The views of `sqlite/views.py`, for people who query the database. turnlog itself never reads them."""
 
-from turnlog.storage.postgres.catalog import granted_like_events
+from turnlog.storage.postgres.grants import granted_like_events
 
 # PostgreSQL's text cannot hold NUL, and one in any message would fail a whole query, so it shows as U+FFFD.
 # A body that is not stored as plain JSON shows as NULL.
@@ -45,7 +45,8 @@ _SELECTS = {
     + _ENDED,
     "turnlog_compactions": _EVENTS.format(
         f"""coalesce(h->>'trigger', 'manual') AS trigger, h->>'strategy' AS strategy,
-        {_numbers("h", "tokens_before", "tokens_after")}, turnlog_json(body)->>'summary' AS summary, {_ERROR}""",
+        {_numbers("h", "tokens_before", "tokens_after")},
+        turnlog_json(body)->>'summary' AS summary, {_ERROR}""",
         "compaction",
     )
     + _ENDED,
