@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from turnlog.errors import WrongOwner as WrongOwner
     from turnlog.export.restoring import Restored as Restored
     from turnlog.formats.base import Repair as Repair
+    from turnlog.formats.profiles import Profile as Profile
     from turnlog.ingest.entries import Entry as Entry
     from turnlog.ingest.entries import ImportedBranch as ImportedBranch
     from turnlog.ingest.entries import ImportedCompaction as ImportedCompaction
@@ -177,6 +178,7 @@ _NAMES = {
     ),
     "export.restoring": ("Restored",),
     "formats.base": ("Repair",),
+    "formats.profiles": ("Profile",),
     "ingest.entries": (
         "Entry",
         "ImportedBranch",

@@ -9,7 +9,8 @@ from turnlog.log.messages import Message, Part
 
 _TOOL_FRAME = 15  # the id and the markup around a call or a result
 _IMAGE = 1_100  # providers scale an image down, so its bytes say nothing of its price
-_DOCUMENT = 1_500  # about a page; also the price of a file that is only referred to
+_DOCUMENT = 1_500  # about a page
+_UNSEEN_PDF = 15_000  # of one that is only referred to, which is seldom a single page
 _BYTES_A_TOKEN = {"audio": 500, "video": 800}  # about 32 and 300 tokens a second, at common bit rates
 _LARGEST_DOCUMENT = 30_000  # past this, a document's bytes are more likely pictures than pages
 
@@ -66,7 +67,14 @@ def _estimate_file(file: Part) -> int:
         return size // 4
     if size and kind in _BYTES_A_TOKEN:
         return 1 + size // _BYTES_A_TOKEN[kind]
+    if not size and _is_pdf(file):
+        return _UNSEEN_PDF
     return min(max(_DOCUMENT, size // 50), _LARGEST_DOCUMENT)
+
+
+def _is_pdf(file: Part) -> bool:
+    names = [name.partition("?")[0].lower() for name in (file.name, file.url) if name]
+    return file.media_type == "application/pdf" or any(name.endswith(".pdf") for name in names)
 
 
 def estimate_messages(messages: Iterable[Message]) -> int:

@@ -19,6 +19,7 @@ from turnlog.engine.streaming import Stream
 from turnlog.engine.work import NestedWork, Parent
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.base import Reply
+from turnlog.formats.profiles import checked_profile, profile_for
 from turnlog.log.events import CallHeader, Failure, Status
 from turnlog.log.lifecycle import Claim, status_for_exception
 from turnlog.log.messages import Message, Messages, Part, SdkObject
@@ -41,6 +42,9 @@ class AsyncCall(NestedWork[CallHeader]):
         request: Json | bytes | None,
         framework: str | None = None,
         job: str | None = None,
+        *,
+        profile: object = None,
+        extra: Messages = (),
     ) -> None:
         super().__init__(parent)
         self._format = formats.get(format)
@@ -54,12 +58,16 @@ class AsyncCall(NestedWork[CallHeader]):
                 f"`{self._format.history_field}` comes from the conversation; "
                 "pass `edit=` or `request=` to change it"
             )
-        if request is not None and (fields or edit):
-            raise InvalidOptions("`request=` is the whole body, so it takes no other fields and no `edit=`")
+        added = calls.unstored(parse_all(extra, self._format.name)) if extra else []
+        if request is not None and (fields or edit or added):
+            raise InvalidOptions("`request=` is the whole body, so it takes no fields, `edit=` or `extra=`")
         self._fields = fields if request is None else fields_of(request)
         self._options = calls.CallOptions(
             format=self._format,
             fields=fields,
+            profile=checked_profile(profile) or parent.chat.profile or profile_for(fields.get("model")),
+            extra=added,
+            counts_edit=edit is not None,
             edit=edit if request is None else request if isinstance(request, bytes) else lambda _: request,
             overhead=recording.overhead(self._format, self._fields),
             is_side_call=compact is None,
@@ -255,8 +263,10 @@ class AsyncCall(NestedWork[CallHeader]):
 
     async def _cut(self, error: BaseException) -> None:
         status, failure = status_for_exception(error)
-        overflow = failure is not None and (failure.code == "CONTEXT_OVERFLOW" or formats.is_overflow(error))
+        phrases = self._options.profile.overflow_phrases if self._options.profile else ()
+        overflow = failure is not None and formats.is_overflow(error, phrases)
         if failure and overflow:
+            self._parent.note_refusal(error)
             failure = Failure("CONTEXT_OVERFLOW", failure.message)
         await self._settle_cut(status, failure, overflow=overflow)
 

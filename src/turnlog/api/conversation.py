@@ -35,7 +35,9 @@ class AsyncConversation(Writing, Mirroring, Editing, Compacting, Reading, Auditi
 
         chat, new_id = self._chat, checks.name("the new id", new_id)
         await chat.runtime.run(forks.fork, chat, new_id, at)
-        return AsyncConversation(Handle(chat.runtime, new_id, chat.owner, chat.format, chat.compaction))
+        return AsyncConversation(
+            Handle(chat.runtime, new_id, chat.owner, chat.format, chat.compaction, chat.profile)
+        )
 
     def __repr__(self) -> str:
         return f"<conversation {self.id!r}>"

@@ -27,6 +27,7 @@ from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
 from turnlog.errors import InvalidOptions, TurnlogError
+from turnlog.formats.profiles import Profile, ProfileName, checked_profile
 from turnlog.log.format_table import FormatName
 from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
@@ -101,15 +102,22 @@ class AsyncStore(Reports):
                 raise
 
     def conversation(
-        self, id: str, *, owner: str | EllipsisType = ..., format: FormatName = "openai-chat"
+        self,
+        id: str,
+        *,
+        owner: str | EllipsisType = ...,
+        format: FormatName = "openai-chat",
+        profile: Profile | ProfileName | None = None,
     ) -> AsyncConversation:
         """A handle, at no I/O. With an `owner` it refuses a conversation that is not theirs.
+
+        `profile` gives the rules of a server that imitates Chat Completions.
 
         >>> chat = store.conversation("c-2", owner="ada", format="anthropic")
         """
         id, theirs = checks.name("the conversation's id", id), scope("owner", owner)
         return AsyncConversation(
-            Handle(self._runtime, id, theirs, formats.get(format).name, self._compaction)
+            Handle(self._runtime, id, theirs, formats.get(format).name, self._compaction, checked_profile(profile))
         )
 
     async def conversations(

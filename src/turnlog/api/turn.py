@@ -19,10 +19,12 @@ from turnlog.engine.handle import Handle
 from turnlog.engine.sender import PendingCall, Sender
 from turnlog.engine.work import Parent, Work
 from turnlog.errors import TurnlogError
-from turnlog.log.events import TurnHeader
+from turnlog.formats.failures import causes
+from turnlog.formats.profiles import Profile, ProfileName
+from turnlog.log.events import Failure, TurnHeader
 from turnlog.log.format_table import FormatName
 from turnlog.log.lifecycle import holds, status_for_exception
-from turnlog.log.messages import Message
+from turnlog.log.messages import Message, Messages
 from turnlog.values import Json
 
 
@@ -39,6 +41,7 @@ class AsyncTurn(Work[TurnHeader]):
         self._has_room = False
         self._sender: Sender | None = None  # of the latest `send` or `stream`
         self._pending_call: PendingCall | None = None
+        self._refusal: BaseException | None = None  # the last error by which a call was refused for its size
 
     async def __aenter__(self) -> Self:
         waited = 0.0
@@ -86,6 +89,8 @@ class AsyncTurn(Work[TurnHeader]):
         edit: Edit | None = None,
         request: Json | bytes | None = None,
         framework: str | None = None,
+        profile: Profile | ProfileName | None = None,
+        extra: Messages = (),
         **fields: Any,
     ) -> AsyncCall:
         """A model request: the context, with `fields` such as `model`, `system` and `tools`.
@@ -93,6 +98,7 @@ class AsyncTurn(Work[TurnHeader]):
         `edit` changes the request before it is recorded, and `request` replaces it whole: bytes are kept
         exactly. With `record=False` it is a side call: it can be replayed, but is in neither projection.
         `framework` names what builds the provider's request from this one, where that is not the caller.
+        `extra` are messages that end this request alone, and `profile` gives the rules of its server.
 
         >>> async with chat.turn("And order 7?") as turn:
         ...     async with turn.call(model="any", temperature=0) as call:
@@ -102,7 +108,17 @@ class AsyncTurn(Work[TurnHeader]):
         """
         self._check_open()
         compact = self._before_call if record else None
-        return AsyncCall(self._parent, compact, format or self._chat.format, fields, edit, request, framework)
+        return AsyncCall(
+            self._parent,
+            compact,
+            format or self._chat.format,
+            fields,
+            edit,
+            request,
+            framework,
+            profile=profile,
+            extra=extra,
+        )
 
     async def make_room(self, /, format: FormatName | None = None, **fields: Any) -> None:
         """Do now what comes before the next call, which will have these `fields`: deliver and compact.
@@ -190,6 +206,8 @@ class AsyncTurn(Work[TurnHeader]):
 
     async def _close(self, error: BaseException | None) -> None:
         status, failure = status_for_exception(error)
+        if error and failure and any(cause is self._refusal for cause in causes(error)):
+            failure = Failure("CONTEXT_OVERFLOW", failure.message)
         try:
             await self._abandon(status, self._sender.fit_to_store(failure) if self._sender else failure)
         except TurnlogError as failed:
@@ -213,7 +231,10 @@ class AsyncTurn(Work[TurnHeader]):
 
     @property
     def _parent(self) -> Parent:
-        return Parent(self._chat, self._fence, self._count_call, self._pending_call)
+        return Parent(self._chat, self._fence, self._count_call, self._pending_call, self._note_refusal)
+
+    def _note_refusal(self, error: BaseException) -> None:
+        self._refusal = error
 
     def _count_call(self) -> None:
         self.model_calls += 1

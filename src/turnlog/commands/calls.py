@@ -7,14 +7,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from turnlog import formats, tokens
 from turnlog.commands import open_tool_round, queueing, recording, tools
 from turnlog.commands.appending import keyed
 from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing
 from turnlog.commands.recording import Draft, Edit
 from turnlog.commands.settling import final, outcome_body
-from turnlog.formats.base import Format
+from turnlog.formats.base import CallScope, Format
 from turnlog.formats.blocks import label
+from turnlog.formats.profiles import Profile
 from turnlog.log.events import AmendHeader, CallHeader, Outcome
 from turnlog.log.lifecycle import Claim
 from turnlog.log.messages import Message
@@ -29,6 +31,9 @@ class CallOptions(Struct, frozen=True, kw_only=True):
 
     format: Format
     fields: Json = {}
+    profile: Profile | None = None
+    extra: Sequence[Message] = ()
+    counts_edit: bool = False  # what `edit` adds is counted, as `extra` is, for this request alone
     edit: Edit | bytes | None = None  # bytes are the whole request
     overhead: tuple[int, int] = (0, 0)  # estimated tokens of the system prompt and of the tools
     is_side_call: bool = False  # its reply does not join the context
@@ -50,7 +55,17 @@ def prepare(log: Log, state: State, memo: Memo, options: CallOptions) -> Draft |
     state = open_tool_round.for_next_call(log, state)
     if state.queued and options.takes_queue and not queueing.is_replying(state):
         return None
-    return recording.prepare(log, state, memo, options.format, options.fields, options.edit)
+    call = CallScope(options.fields, options.profile, options.extra)
+    draft = recording.prepare(log, state, memo, options.format, call, options.edit)
+    draft.extra_tokens = tokens.estimate_messages(options.extra)
+    if options.counts_edit:
+        draft.extra_tokens = max(0, draft.extra_tokens + recording.added_by_edit(draft))
+    return draft
+
+
+def unstored(messages: Sequence[Message]) -> list[Message]:
+    """Copies that have no place in any log, as retrieved messages may come from another conversation."""
+    return [formats.get(message.format).parse(message.body, checked=False) for message in messages]
 
 
 def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> StartedCall:
@@ -71,6 +86,7 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
         system_tokens=options.overhead[0],
         tool_tokens=options.overhead[1],
         message_tokens=draft.state.tokens,
+        extra_tokens=draft.extra_tokens,
         prefix_changed_at=draft.prefix_changed_at,
     )
     batch.add(call)

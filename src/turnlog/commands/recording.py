@@ -12,7 +12,7 @@ from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing, Spelled, is_callers, large_fields
 from turnlog.compaction.contract import Quote, SummaryRequest
 from turnlog.errors import TurnlogError
-from turnlog.formats.base import Format, Rendering
+from turnlog.formats.base import CallScope, Format, Rendering
 from turnlog.log.derivation import sources_of
 from turnlog.log.events import DerivedHeader, FieldsHeader, Header, MessageHeader, Receipt, Spans
 from turnlog.log.messages import Flag, Message, shared_bodies
@@ -40,6 +40,7 @@ class Draft(Struct):
     rendered: Outgoing
     outgoing: Outgoing  # `rendered` itself, unless the caller changed it
     prefix_changed_at: int = 0
+    extra_tokens: int = 0  # see `CallHeader.extra_tokens`
 
 
 def overhead(format: Format, fields: Json) -> tuple[int, int]:
@@ -48,27 +49,51 @@ def overhead(format: Format, fields: Json) -> tuple[int, int]:
     return tokens.estimate_text(system), tokens.estimate_text(tools)
 
 
+def added_by_edit(draft: Draft) -> int:
+    """Estimated tokens by which the caller's edit has made the request larger."""
+    before, after = draft.rendered, draft.outgoing
+    in_both = {id(item) for item in before.items or ()} & {id(item) for item in after.items or ()}
+
+    def size(request: Outgoing) -> int:
+        own = [item for item in request.items or () if id(item) not in in_both]
+        return sum(overhead(draft.format, request.fields)) + sum(map(_estimate_item, own))
+
+    return size(after) - size(before)
+
+
+def _estimate_item(item: Message) -> int:
+    try:
+        return item.header.tokens or tokens.estimate_parts(item.parts)
+    except (TurnlogError, AttributeError):  # a caller may write what is no message of the format
+        return tokens.estimate_text(item.wire.decode())
+
+
 def _text_of(given: list[Any]) -> str:
     return "".join([v if isinstance(v, str) else values.freeze(v)[0].decode() for v in given if v])
 
 
 def prepare(
-    log: Log, state: State, memo: Memo, format: Format, fields: Json, edit: Edit | bytes | None
+    log: Log, state: State, memo: Memo, format: Format, call: CallScope, edit: Edit | bytes | None
 ) -> Draft:
     """Render the next request. If it changes what signed thinking was made under, that thinking goes."""
-    draft = _render(state, memo, format, fields, edit, 0)
+    draft = _render(state, memo, format, call, edit, 0)
     items = draft.rendering.items if format.signs_prefix else []
     signed = next((item for item in reversed(items) if item.header.flags & Flag.BOUND), None)
     if signed and not _keeps_prefix(log, signed, draft):
-        draft = _render(state, memo, format, fields, edit, state.position + 1)
+        draft = _render(state, memo, format, call, edit, state.position + 1)
     return draft
 
 
 def _render(
-    state: State, memo: Memo, format: Format, fields: Json, edit: Edit | bytes | None, prefix_changed_at: int
+    state: State,
+    memo: Memo,
+    format: Format,
+    call: CallScope,
+    edit: Edit | bytes | None,
+    prefix_changed_at: int,
 ) -> Draft:
-    rendering = memo.render(state, format.name, prefix_changed_at, sending=True)
-    rendered = Outgoing.rendered(format, rendering, fields)
+    rendering = memo.render(state, format.name, call, prefix_changed_at, sending=True)
+    rendered = Outgoing.rendered(format, rendering, call.fields)
     return Draft(format, state, memo, rendering, rendered, with_edit(rendered, edit), prefix_changed_at)
 
 
@@ -112,7 +137,8 @@ def record(batch: Batch, draft: Draft, request: Outgoing) -> tuple[Receipt, Sent
     """Store what the request holds that is new. Gives its receipt, and what to remember of it."""
     memo = draft.memo if draft.state.manifest_position == batch.state.manifest_position else Memo()
     # What a caller wrote into the request may quote any of the context, so it is erased with any of it.
-    context = () if request.written is draft.rendered else sources_of(draft.state.messages)
+    is_plain = request.written is draft.rendered and not draft.extra_tokens
+    context = () if is_plain else sources_of(draft.state.messages)
     parts = _fields(batch, memo, draft, request, context)
     previous = cache(partial(_previous_request, batch, memo.last_sent))
     history = _history(batch, memo, request.items or (), context, previous)

@@ -9,6 +9,7 @@ from turnlog.compaction.contract import Compaction
 from turnlog.engine.commit_loop import Command, Then, Write
 from turnlog.engine.jobs import Job
 from turnlog.engine.runtime import Runtime
+from turnlog.formats.profiles import Profile
 from turnlog.projections.context import Context
 from turnlog.projections.memo import Memo, SentRequest
 from turnlog.projections.reader import Log
@@ -20,7 +21,13 @@ T = TypeVar("T")
 
 class Handle:
     def __init__(
-        self, runtime: Runtime, id: str, owner: str | None, format: str, compaction: Compaction | None
+        self,
+        runtime: Runtime,
+        id: str,
+        owner: str | None,
+        format: str,
+        compaction: Compaction | None,
+        profile: Profile | None = None,
     ) -> None:
         self.runtime = runtime
         self.engine = runtime.engine
@@ -28,6 +35,7 @@ class Handle:
         self.owner = owner
         self.format = format
         self.compaction = compaction
+        self.profile = profile
 
     def latest_work(self) -> State | None:
         """The newest view of the running work and the queue that needs no event loop to wait."""
@@ -59,7 +67,9 @@ class Handle:
         log = self.log()
         state = self.engine.state(log, at)
         is_current = state.position == log.head.position
-        return Context(state, self.format, self.engine.cache.memo(log.head) if is_current else None)
+        return Context(
+            state, self.format, self.engine.cache.memo(log.head) if is_current else None, self.profile
+        )
 
     def write_unbatched(self, command: Command[T], then: Then[T] | None = None) -> T:
         return self.engine.write_unbatched(self.id, self.owner, command, then)

@@ -31,6 +31,7 @@ class Parent(Struct, frozen=True):
     fence: Callable[[Batch], int]  # gives the turn's position, or refuses if this worker has lost the turn
     count_call: Callable[[], None]
     pending: PendingCall | None = None
+    note_refusal: Callable[[BaseException], None] = lambda error: None  # of a call, for its size
 
     @staticmethod
     def outside_turns(chat: Handle) -> "Parent":

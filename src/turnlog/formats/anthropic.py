@@ -27,6 +27,7 @@ class Anthropic(ProviderFormat):
     needs_unique_ids = True
     signs_prefix = True
     needs_user_last = True
+    takes_cache_marks = True
     files_in_results = True
     private_fields = ("citations", "cache_control", "context")
 

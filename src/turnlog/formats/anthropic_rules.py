@@ -7,6 +7,7 @@ from typing import Any
 from turnlog.formats import server_tools
 from turnlog.formats.base import Note, RenderScope, origins
 from turnlog.formats.blocks import NO_OUTPUT, call_part, is_legal_id
+from turnlog.formats.cache_marks import ignored
 from turnlog.formats.edits import select
 from turnlog.formats.registry import derive
 from turnlog.formats.translation import system_as_user
@@ -181,22 +182,6 @@ def keeps_prefix(earlier: Json, later: Json) -> bool:
     """A signature covers the system prompt, the tools and the earlier messages, but not their cache marks."""
     before, after = earlier.get("messages") or [], later.get("messages") or []
     pairs = [(earlier.get(key) or [], later.get(key) or []) for key in ("system", "tools")]
-    if len(before) > len(after) or any(a != b and _signed(a) != _signed(b) for a, b in pairs):
+    if len(before) > len(after) or any(a != b and ignored(a) != ignored(b) for a, b in pairs):
         return False
-    return all(a == b or _signed([a]) == _signed([b]) for a, b in zip(before, after, strict=False))
-
-
-def _signed(content: Any) -> Any:
-    """Messages, blocks or tools without their cache marks, and with all text as blocks."""
-    if not isinstance(content, str | list):
-        return content
-    return [
-        {
-            key: _signed(value) if key == "content" else value
-            for key, value in item.items()
-            if key != "cache_control"
-        }
-        if isinstance(item, dict)
-        else item
-        for item in as_blocks(content)
-    ]
+    return all(a == b or ignored([a]) == ignored([b]) for a, b in zip(before, after, strict=False))

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from turnlog import tokens, values
 from turnlog.formats.blocks import figures, invalid, label
+from turnlog.formats.profiles import Profile
 from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Failure, MessageHeader, Role, Usage
 from turnlog.log.messages import Flag, Message, Part
@@ -59,6 +60,15 @@ class Rendering(Struct, frozen=True):
     items: list[Message]
     system: list[Message]  # the messages that this format wants in its system field, not in its history
     repairs: list[Repair]
+    holds_prompt: bool = False  # the call's `system=` is already in the first item
+
+
+class CallScope(Struct, frozen=True):
+    """What one call brings to the history that is rendered for it."""
+
+    fields: Json = {}
+    profile: Profile | None = None
+    extra: Sequence[Message] = ()  # they follow the history, in this request alone
 
 
 class RenderScope(Struct):
@@ -108,6 +118,7 @@ class Format(ABC):
     needs_unique_ids: ClassVar[bool] = False  # a call id may not be used twice in one request
     signs_prefix: ClassVar[bool] = False  # thinking is valid only while `keeps_prefix` holds
     needs_user_last: ClassVar[bool] = False  # a request may not end with an assistant message
+    takes_cache_marks: ClassVar[bool] = False
     files_in_results: ClassVar[bool] = False
     text_only_results: ClassVar[bool] = False  # even a result in this format may hold no file
     max_id_length: ClassVar[int | None] = 64  # `None`: calls pair by name, and any id will do

@@ -69,16 +69,21 @@ def _status(candidates: Iterable[object]) -> int | None:
     return next((value for value in candidates if isinstance(value, int) and 400 <= value < 600), None)
 
 
+def causes(error: BaseException) -> list[BaseException]:
+    """An error, and those that it was raised from."""
+    found = [error]
+    while (cause := found[-1].__cause__) and len(found) < _MOST_CAUSES:
+        found.append(cause)
+    return found
+
+
 def is_overflow(error: BaseException, phrases: Sequence[str] = ()) -> bool:
     """Whether this is a refusal of a request for its size, or was raised from one.
 
     An error with the code CONTEXT_OVERFLOW is one, and so is an error that has one of `phrases`.
     """
-    cause: BaseException | None = error
     with suppress(Exception):  # a broken `__str__` must not hide the error itself
-        for _ in range(_MOST_CAUSES):
-            if cause is None:
-                break
+        for cause in causes(error):
             code = getattr(cause, "code", None)
             text = f"{type(cause).__name__}: {code or ''} {cause}"
             if code == "CONTEXT_OVERFLOW" or any(phrase.lower() in text.lower() for phrase in phrases):
@@ -87,7 +92,6 @@ def is_overflow(error: BaseException, phrases: Sequence[str] = ()) -> bool:
             status = _status(getattr(holder, name, None) for holder in holders for name in _STATUS_FIELDS)
             if not isinstance(cause, _OWN_FAULTS) and _says_overflow(text, status):
                 return True
-            cause = cause.__cause__
     return False
 
 

@@ -32,6 +32,7 @@ class OpenAIChat(ProviderFormat):
     history_field = "messages"
     text_only_results = True
     max_id_length = 40
+    takes_cache_marks = True
     private_fields = ("name", "annotations", "extra_content", "reasoning_details", *blocks.CACHE_MARKS)
 
     def read(self, body: Json) -> tuple[Role, tuple[Part, ...], int]:
@@ -134,7 +135,7 @@ class OpenAIChat(ProviderFormat):
 
     def request(self, rendering: Rendering, fields: Json) -> Json:
         request = dict(fields)
-        if (system := request.pop("system", None)) is not None:
+        if (system := request.pop("system", None)) is not None and not rendering.holds_prompt:
             request["messages"] = [{"role": "system", "content": blocks.prompt_text(system)}]
         return request
 

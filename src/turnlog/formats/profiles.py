@@ -16,8 +16,10 @@ class Profile(Struct, frozen=True):
     """One server's rules. Each is applied to a request as a listed repair, and changes nothing stored."""
 
     name: str
+    takes_repeated_roles: bool = False  # so nothing is put between a summary and the user's message
     alternating_roles: bool = False  # user and assistant take turns, and the user begins
     one_system_message: bool = False  # it comes first, and its role is `system`
+    needs_system_role: bool = False  # it does not know the role `developer`
     id_length: int | None = None  # a call's id is exactly this many ASCII letters and digits
     # The only fields that a message may have beside its role, content, calls and call id. `None`: any.
     message_fields: tuple[str, ...] | None = None
@@ -41,7 +43,7 @@ class Profile(Struct, frozen=True):
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("openai"),
+        Profile("openai", takes_repeated_roles=True),
         Profile("strict", alternating_roles=True, one_system_message=True, message_fields=()),
         Profile(
             "mistral",
@@ -50,7 +52,7 @@ PROFILES = {
             id_length=9,
             message_fields=("prefix",),
         ),
-        Profile("deepseek", one_system_message=True, needs_reasoning_content=True),
+        Profile("deepseek", needs_system_role=True, needs_reasoning_content=True),
         Profile("gemini", one_system_message=True, needs_thought_signature=True),
         Profile("cerebras", message_fields=("name", "reasoning")),
         Profile("groq", message_fields=("name", "reasoning", "function_call")),

@@ -8,13 +8,17 @@ from msgspec.structs import replace
 
 from turnlog.formats.base import Rendering, RenderScope, Repair, origins
 from turnlog.formats.blocks import is_legal_id
+from turnlog.formats.cache_marks import MarkLimiter
 from turnlog.formats.edits import select
 from turnlog.formats.matching import ModelStep, call_order, calls_of, renamed
 from turnlog.formats.pairing import Pairer, exchange_end
+from turnlog.formats.profiles import Profile
 from turnlog.formats.registry import derive, get, revise
+from turnlog.formats.server_rules import ServerRules, with_one_system_message
 from turnlog.formats.translation import portable
-from turnlog.log.events import DerivedHeader, Role
+from turnlog.log.events import DEFAULT_FORMAT, DerivedHeader, Role
 from turnlog.log.messages import Flag, Message, Part, body_of
+from turnlog.values import Json
 
 CONTINUE = "[Your reply was cut off. Continue from where it stopped.]"
 
@@ -26,8 +30,13 @@ class Renderer:
     headers show that an exchange is in the target's format and needs no repair, its bodies are not decoded.
     """
 
-    def __init__(self, format: str, prefix_changed_at: int = 0) -> None:
+    def __init__(
+        self, format: str, prefix_changed_at: int = 0, profile: Profile | None = None, compacted: bool = False
+    ) -> None:
         self._format = get(format)
+        self._profile = profile
+        self._server_rules = ServerRules(profile, compacted) if self._format.name == DEFAULT_FORMAT else None
+        self._marks = MarkLimiter() if self._format.takes_cache_marks else None
         self._stale_before = prefix_changed_at
         self._pairer = Pairer(target=format)
         self._settled = 0
@@ -39,10 +48,42 @@ class Renderer:
         self._provisional: tuple[int, int, int] | None = None  # counts of final messages, items and repairs
         self._has_compaction = False  # of the provider's own
 
-    def render(self, messages: Sequence[Message], *, sending: bool = False) -> Rendering:
-        """`sending`: the model is about to be asked, so the history may not end in a reply that was cut."""
-        rendering = self._render(messages, sending)
-        return self._from_last_compaction(rendering) if self._has_compaction else rendering
+    def render(
+        self,
+        messages: Sequence[Message],
+        *,
+        sending: bool = False,
+        fields: Json | None = None,
+        extra: Sequence[Message] = (),
+    ) -> Rendering:
+        """`sending`: the model is about to be asked, so the history may not end in a reply that was cut.
+
+        `fields` are the rest of the request, and `extra` are messages that end this request alone.
+        """
+        rendering, fields = self._render(messages, sending), fields or {}
+        settled = self._provisional[1] if self._provisional else len(self._items)
+        marks = self._marks
+        if self._has_compaction:  # the items' places may have changed, so none counts as settled
+            rendering, settled = self._from_last_compaction(rendering), 0
+            marks = MarkLimiter() if marks else None
+        if extra:
+            rendering.items.extend(self._extra(extra, rendering))
+        if self._server_rules:
+            rendering, settled = self._server_rules.apply(rendering, settled)
+        if marks:
+            marks.apply(rendering, settled, fields)
+        if extra:
+            _mark_as_callers(rendering.items, settled, extra)
+        if self._server_rules:
+            rendering = with_one_system_message(rendering, fields.get("system"), self._profile)
+        return rendering
+
+    def _extra(self, extra: Sequence[Message], rendering: Rendering) -> list[Message]:
+        """Messages that follow the history, as items. Nothing of them is kept for the next request."""
+        renderer = Renderer(self._format.name)
+        renderer._items, renderer._first_use = rendering.items[-1:], dict.fromkeys(self._first_use, -1)
+        rendered = renderer._render(extra, sending=True)
+        return [*rendered.system, *rendered.items[bool(rendering.items) :]]
 
     def _from_last_compaction(self, rendering: Rendering) -> Rendering:
         items = rendering.items
@@ -173,7 +214,12 @@ class Renderer:
 
     def _is_cut(self, message: Message) -> bool:
         header = message.header
-        return self._format.needs_user_last and header.status != "complete" and header.role == "assistant"
+        alternates = self._server_rules and self._profile and self._profile.alternating_roles
+        return (
+            bool(self._format.needs_user_last or alternates)
+            and header.status != "complete"
+            and header.role == "assistant"
+        )
 
     def _is_native(self, message: Message) -> bool:
         return message.header.format == self._format.name and not message.header.flags & Flag.ERASED
@@ -280,6 +326,14 @@ class Renderer:
         ids.add(call.call_key)
         self._first_use.setdefault(call.call_key, start)
         return call
+
+
+def _mark_as_callers(items: list[Message], start: int, extra: Sequence[Message]) -> None:
+    """Mark the items that were made from `extra`, so that a receipt lists them as the caller's own."""
+    given = {id(origin) for message in extra for origin in origins(message)}
+    for index, item in enumerate(items[start:], start):
+        if any(id(origin) in given for origin in origins(item)):
+            items[index] = Message(DerivedHeader(role=item.role, format=item.format, edited=True), item.wire)
 
 
 def _identity(place: int, item: Message) -> tuple[object, ...]:

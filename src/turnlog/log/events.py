@@ -173,6 +173,7 @@ class CallHeader(WorkHeader, tag="call"):
     system_tokens: int = 0
     tool_tokens: int = 0
     message_tokens: int = 0
+    extra_tokens: int = 0  # what `extra=` and `edit=` added, which no later request will hold
     # Set when this request changed what precedes signed thinking. See `Manifest.prefix_changed_at`.
     prefix_changed_at: int = field(default=0, name="stale_before")
     usage: Usage | None = None

@@ -1,7 +1,8 @@
 """The context: what the model gets."""
 
 from turnlog import formats, values
-from turnlog.formats.base import Repair
+from turnlog.formats.base import CallScope, Rendering, Repair
+from turnlog.formats.profiles import Profile, ProfileName, checked_profile
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message, fresh_bodies, shared_bodies
 from turnlog.projections.memo import Memo
@@ -13,7 +14,10 @@ from turnlog.values import Json
 class Context:
     """The model's view of a conversation at one position. It never changes."""
 
-    def __init__(self, state: State, format: str, memo: Memo | None = None) -> None:
+    def __init__(
+        self, state: State, format: str, memo: Memo | None = None, profile: Profile | None = None
+    ) -> None:
+        self._profile = profile
         self._memo = memo or Memo()
         self._state = state
         self._format = format
@@ -31,21 +35,29 @@ class Context:
     def usage(self) -> ContextUsage:
         return self._state.usage()
 
-    def render(self, format: FormatName | None = None) -> Json:
+    def render(
+        self, format: FormatName | None = None, *, profile: Profile | ProfileName | None = None
+    ) -> Json:
         """A request's history fields, valid for that provider, and the caller's own to change."""
         target = formats.get(format or self._format)
         # A context that is read once and evicted need not keep its bodies, and so need not copy them.
         is_first = not self._memo.has_rendered
-        rendering = self._memo.render(self._state, target.name)
+        rendering = self._rendering(format, profile)
         request: Json = values.copy(target.request(rendering, {}))
         items = rendering.items
         bodies = fresh_bodies(items) if is_first else values.copy(shared_bodies(items))
         request[target.history_field] = request.get(target.history_field, []) + bodies
         return request
 
-    def repairs(self, format: FormatName | None = None) -> list[Repair]:
+    def repairs(
+        self, format: FormatName | None = None, *, profile: Profile | ProfileName | None = None
+    ) -> list[Repair]:
         """Every way in which `render` differs from the stored messages."""
-        return list(self._memo.render(self._state, formats.get(format or self._format).name).repairs)
+        return list(self._rendering(format, profile).repairs)
+
+    def _rendering(self, format: str | None, profile: object) -> Rendering:
+        call = CallScope(profile=checked_profile(profile) or self._profile)
+        return self._memo.render(self._state, formats.get(format or self._format).name, call)
 
     def __repr__(self) -> str:
         return f"Context(position={self.position}, messages={self._state.length}, tokens={self.usage.total})"

@@ -1,16 +1,21 @@
 """Where two requests or contexts stop sharing a prefix, and which event caused that."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 
 from turnlog import formats, values
+from turnlog.formats import cache_marks
 from turnlog.log.events import CallHeader, Header, Receipt, Record, manifest_of
 from turnlog.log.outline import Outline
 from turnlog.log.spans import Source, pick, singly
 from turnlog.projections import receipts
 from turnlog.projections.outline import EventRef, Glimpse
 from turnlog.projections.stored import messages_in
+
+T = TypeVar("T")
 
 _ERASED = "(erased)"
 
@@ -31,7 +36,7 @@ def between_positions(source: Source, first: int, second: int) -> Diff:
     earlier, later = sorted((first, second))
     outline = Outline.read(source, later)
     sides = [_standing(outline, at) for at in (earlier, later)]
-    shared = _shared(*sides)
+    shared = _shared(sides[0], sides[1])
     removed, added = (pick(source, singly(map(abs, side[shared:]))) for side in sides)
     cause = _breaker(outline, earlier, later)
     return Diff(earlier, later, shared, _glimpses(removed), _glimpses(added), [], _ref(cause))
@@ -42,9 +47,11 @@ def between_calls(
 ) -> Diff:
     (earlier, before), (later, after) = sorted((first, second), key=lambda side: side[0].seq)
     (old_fields, old), (new_fields, new) = receipts.resolve(source, before), receipts.resolve(source, after)
-    shared = _shared(*([_identity(record) for record in side] for side in (old, new)))
+    shared = _shared(old, new, _is_same)
     was, now = _fields(old_fields, before), _fields(new_fields, after)
-    fields = sorted(name for name in {*was, *now} if was.get(name, ...) != now.get(name, ...))
+    fields = sorted(
+        name for name in {*was, *now} if not _is_same_value(was.get(name, ...), now.get(name, ...))
+    )
     cause: Header | None = None
     if shared < len(old) and "summary" not in (earlier.purpose, later.purpose):
         cause = _breaker(Outline.read(source, after.rendered_from), before.rendered_from, after.rendered_from)
@@ -74,13 +81,24 @@ def _breaker(outline: Outline, earlier: int, later: int) -> Header | None:
     return breaker
 
 
-def _shared(first: Sequence[object], second: Sequence[object]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+def _shared(first: Sequence[T], second: Sequence[T], is_same: Callable[[T, T], bool] = operator.eq) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if not is_same(a, b))
     return next(differing, min(len(first), len(second)))
 
 
-def _identity(record: Record) -> int | bytes:
-    return messages_in([record])[0].wire if record.body else record.header.seq
+def _is_same(first: Record, second: Record) -> bool:
+    """Whether a provider's cache takes these for one message. It does not look at their cache marks."""
+    if not (first.body and second.body):
+        return first.header.seq == second.header.seq
+    one, other = (message.wire for message in messages_in([first, second]))
+    return one == other or (
+        cache_marks.may_have_marks(one + other)
+        and _is_same_value(*([values.decode(w)] for w in (one, other)))
+    )
+
+
+def _is_same_value(first: object, second: object) -> bool:
+    return bool(cache_marks.ignored(first) == cache_marks.ignored(second))
 
 
 def _fields(records: list[Record], receipt: Receipt) -> dict[str, object]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from turnlog import formats
-from turnlog.formats.base import Rendering
+from turnlog.formats.base import CallScope, Rendering
+from turnlog.formats.profiles import Profile
 from turnlog.log.events import Header, Record, Spans
 from turnlog.log.messages import Message
 from turnlog.log.spans import Source
@@ -36,6 +37,7 @@ class _Rendered(NamedTuple):
     messages: list[Message]  # the shared list that it has read from
     length: int
     prefix_changed_at: int
+    compacted: bool
 
 
 class Memo:
@@ -43,7 +45,7 @@ class Memo:
         self.last_sent = SentRequest()  # set only once its call is committed
         self.held = Held()  # likewise
         self._lock = threading.Lock()
-        self._rendered: dict[str, _Rendered] = {}  # by format
+        self._rendered: dict[tuple[str, Profile | None], _Rendered] = {}  # by format and profile
         self._parts: list[Record] = []  # the shared list that `_by_body` indexes
         self._indexed = 0
         self._last_step: LastStep | None = None
@@ -54,23 +56,26 @@ class Memo:
         return bool(self._rendered)
 
     def render(
-        self, state: State, format: str, prefix_changed_at: int = 0, *, sending: bool = False
+        self, state: State, format: str, call: CallScope, prefix_changed_at: int = 0, *, sending: bool = False
     ) -> Rendering:
         """Render a context, going on from the last rendering if this context extends that one."""
         changed_at = prefix_changed_at or state.prefix_changed_at
+        key, compacted = (format, call.profile), state.attempt is not None
         with self._lock:
-            last = self._rendered.pop(format, None)  # a renderer that fails half-way is not used again
+            last = self._rendered.pop(key, None)  # a renderer that fails half-way is not used again
             if (
                 last
                 and last.messages is state.shared_messages
                 and last.length <= state.length
-                and last.prefix_changed_at == changed_at
+                and (last.prefix_changed_at, last.compacted) == (changed_at, compacted)
             ):
                 renderer = last.renderer
             else:
-                renderer = formats.Renderer(format, changed_at)
-            rendering = renderer.render(state.messages, sending=sending)
-            self._rendered[format] = _Rendered(renderer, state.shared_messages, state.length, changed_at)
+                renderer = formats.Renderer(format, changed_at, call.profile, compacted)
+            rendering = renderer.render(state.messages, sending=sending, fields=call.fields, extra=call.extra)
+            self._rendered[key] = _Rendered(
+                renderer, state.shared_messages, state.length, changed_at, compacted
+            )
         return rendering
 
     def unanswered(self, source: Source, state: State, call_id: str) -> list[OpenCall]:

@@ -15,6 +15,7 @@ from turnlog.commands.mirroring import Mirrored
 from turnlog.commands.recording import Edit
 from turnlog.compaction.contract import Compaction, Compactor
 from turnlog.engine.runtime import drive
+from turnlog.formats.profiles import Profile, ProfileName
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Message, MessageLike, Messages
 from turnlog.projections.context import Context
@@ -129,6 +130,8 @@ class Conversation:
         edit: Edit | None = None,
         request: Json | bytes | None = None,
         framework: str | None = None,
+        profile: Profile | ProfileName | None = None,
+        extra: Messages = (),
         **fields: Any,
     ) -> Call:
         """A side call, such as one that writes a title. It has a receipt, needs no turn and disturbs none.
@@ -140,7 +143,14 @@ class Conversation:
         """
         return Call(
             self._inner.call(
-                format, purpose=purpose, edit=edit, request=request, framework=framework, **fields
+                format,
+                purpose=purpose,
+                edit=edit,
+                request=request,
+                framework=framework,
+                profile=profile,
+                extra=extra,
+                **fields,
             )
         )
 

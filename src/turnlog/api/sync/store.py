@@ -22,6 +22,7 @@ from turnlog.api.sync.conversation import Conversation
 from turnlog.compaction.contract import Compaction, Compactor
 from turnlog.engine.cache import DEFAULT_BYTES
 from turnlog.engine.runtime import drive
+from turnlog.formats.profiles import Profile, ProfileName
 from turnlog.log.format_table import FormatName
 from turnlog.storage.contract import Backend
 
@@ -79,13 +80,20 @@ class Store:
         drive(self._inner.close())
 
     def conversation(
-        self, id: str, *, owner: str | EllipsisType = ..., format: FormatName = "openai-chat"
+        self,
+        id: str,
+        *,
+        owner: str | EllipsisType = ...,
+        format: FormatName = "openai-chat",
+        profile: Profile | ProfileName | None = None,
     ) -> Conversation:
         """A handle, at no I/O. With an `owner` it refuses a conversation that is not theirs.
 
+        `profile` gives the rules of a server that imitates Chat Completions.
+
         >>> chat = store.conversation("c-2", owner="ada", format="anthropic")
         """
-        return Conversation(self._inner.conversation(id, owner=owner, format=format))
+        return Conversation(self._inner.conversation(id, owner=owner, format=format, profile=profile))
 
     def conversations(
         self,

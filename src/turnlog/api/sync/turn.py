@@ -12,8 +12,9 @@ from turnlog.api.turn import AsyncTurn
 from turnlog.commands.recording import Edit
 from turnlog.commands.tools import ToolCall
 from turnlog.engine.runtime import drive
+from turnlog.formats.profiles import Profile, ProfileName
 from turnlog.log.format_table import FormatName
-from turnlog.log.messages import Message
+from turnlog.log.messages import Message, Messages
 from turnlog.values import Json
 
 
@@ -65,6 +66,8 @@ class Turn:
         edit: Edit | None = None,
         request: Json | bytes | None = None,
         framework: str | None = None,
+        profile: Profile | ProfileName | None = None,
+        extra: Messages = (),
         **fields: Any,
     ) -> Call:
         """A model request: the context, with `fields` such as `model`, `system` and `tools`.
@@ -72,6 +75,7 @@ class Turn:
         `edit` changes the request before it is recorded, and `request` replaces it whole: bytes are kept
         exactly. With `record=False` it is a side call: it can be replayed, but is in neither projection.
         `framework` names what builds the provider's request from this one, where that is not the caller.
+        `extra` are messages that end this request alone, and `profile` gives the rules of its server.
 
         >>> with chat.turn("And order 7?") as turn:
         ...     with turn.call(model="any", temperature=0) as call:
@@ -80,7 +84,16 @@ class Turn:
         ['messages', 'model', 'temperature']
         """
         return Call(
-            self._inner.call(format, record=record, edit=edit, request=request, framework=framework, **fields)
+            self._inner.call(
+                format,
+                record=record,
+                edit=edit,
+                request=request,
+                framework=framework,
+                profile=profile,
+                extra=extra,
+                **fields,
+            )
         )
 
     def make_room(self, /, format: FormatName | None = None, **fields: Any) -> None:

@@ -19,6 +19,7 @@ from turnlog.commands.turns import resuming, starting
 from turnlog.engine import cancelling
 from turnlog.engine.work import Parent
 from turnlog.errors import InvalidOptions
+from turnlog.formats.profiles import Profile, ProfileName
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import Messages
 from turnlog.values import Json
@@ -113,6 +114,8 @@ class Writing(Topic):
         edit: Edit | None = None,
         request: Json | bytes | None = None,
         framework: str | None = None,
+        profile: Profile | ProfileName | None = None,
+        extra: Messages = (),
         **fields: Any,
     ) -> AsyncCall:
         """A side call, such as one that writes a title. It has a receipt, needs no turn and disturbs none.
@@ -125,7 +128,18 @@ class Writing(Topic):
         if checks.name("purpose", purpose) in ("reply", "summary"):
             raise InvalidOptions(f"purpose is {purpose!r}, which marks turnlog's own calls; choose another")
         owner, job = Parent.outside_turns(self._chat), None if purpose == "side" else str(purpose)
-        return AsyncCall(owner, None, format or self.format, fields, edit, request, framework, job)
+        return AsyncCall(
+            owner,
+            None,
+            format or self.format,
+            fields,
+            edit,
+            request,
+            framework,
+            job,
+            profile=profile,
+            extra=extra,
+        )
 
     async def send(self, client: object, /, format: FormatName | None = None, **fields: Any) -> AsyncCall:
         """A side call through your own SDK client. It takes what `call` takes, and is like `turn.send`.
