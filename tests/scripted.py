@@ -48,7 +48,7 @@ def summarising(text="SUMMARY", **options):
 
 
 def sent(chat, at=None):
-    return chat.context(at).render()["messages"]
+    return chat.context(at).render(profile="openai")["messages"]
 
 
 def shown(transcript):

@@ -51,7 +51,7 @@ def test_a_final_result_whose_call_was_compacted_is_kept_and_listed_as_left_out(
         chat.append(result("job", "the job is done"))
         context = chat.context()
         assert "tool" not in [message["role"] for message in context.render()["messages"]]
-        assert [repair.kind for repair in context.repairs()] == ["orphan_result"]
+        assert [repair.kind for repair in context.repairs()] == ["orphan_result", "alternation"]
         assert chat.transcript().turns[-1].parts[-1].text == "the job is done"
 
 

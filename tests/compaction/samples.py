@@ -95,7 +95,7 @@ def step(turn, id, output="found", **fields):
 
 
 def context(chat):
-    return chat.context().render("openai-chat")["messages"]
+    return chat.context().render("openai-chat", profile="openai")["messages"]
 
 
 def attempts(chat):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from turnlog import checks, formats, values
+from turnlog import checks, formats, tokens, values
 from turnlog.commands import calls, recording
 from turnlog.commands.appending import parse_all
 from turnlog.commands.batch import Batch
@@ -131,10 +131,15 @@ class AsyncCall(NestedWork[CallHeader]):
 
     async def __aenter__(self) -> Self:
         self._check_new()
+        (system, tools), counted = self._options.overhead, tokens.estimate_messages(self._options.extra)
         while True:
             if self._compact:
-                await self._compact(self._options.overhead, self._fields)
+                await self._compact((system + counted, tools), self._fields)
             while draft := await self._chat.runtime.run(self._prepare):
+                if self._compact and draft.extra_tokens > counted:
+                    # Only now is it known what `edit` adds. If that leads to a compaction, it runs again.
+                    counted = draft.extra_tokens
+                    await self._compact((system + counted, tools), self._fields)
                 with suppress(calls.ContextChanged):
                     draft.memo.last_sent = (await self._begin(self._start)).sent
                     return self

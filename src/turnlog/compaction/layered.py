@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 # Dropping stops at this share of the limit. A history just under it would be compacted again at once.
 _DROP_TARGET = Fraction(3, 5)
+_BETWEEN_ROLES = 4  # tokens of the message that keeps roles alternating
 
 
 class LayeredCompactor:
@@ -65,9 +66,11 @@ class LayeredCompactor:
 
     def should_compact(self, state: CompactionState, ctx: CompactionContext) -> bool:
         """Whether the next request is over budget, and there is something that may be done about it."""
-        if ctx.usage.total < self._limit and not ctx.forced:
+        if ctx.usage.total < self._limit - _BETWEEN_ROLES and not ctx.forced:
             return False
         messages = state.messages
+        if ctx.usage.total < self._stored_limit(messages) and not ctx.forced:
+            return False
         if any(map(is_conversation, messages[: -self.options.preserve_recent])):
             return True
         return last_resort(messages, messages, ctx, self.options.max_tokens) is not None
@@ -75,7 +78,8 @@ class LayeredCompactor:
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         # After a provider has refused the context, its size is the most that the real budget can be.
         overflowed = ctx.forced and ctx.trigger != "manual"
-        limit = min(self._limit, ctx.usage.total) if overflowed else self._limit
+        limit = self._stored_limit(state.messages)
+        limit = min(limit, ctx.usage.total) if overflowed else limit
         return _Attempt(self, state, ctx, limit, drop_target=ceil(limit * _DROP_TARGET)).run_to_last_resort()
 
     def run(
@@ -100,6 +104,11 @@ class LayeredCompactor:
 
         standalone = Standalone(messages, dropped, format, self.estimator)
         return await on_a_thread(lambda portal: self._run(standalone, portal), standalone.cancelled)
+
+    def _stored_limit(self, messages: Sequence[Message]) -> int:
+        """The limit, less room for what a request puts next to a summary or before an opening reply."""
+        has_seam = any(is_summary(first) or first.role == "assistant" for first in messages[:1])
+        return max(1, self._limit - _BETWEEN_ROLES) if has_seam else self._limit
 
     def _run(self, standalone: Standalone, portal: "BlockingPortal | None" = None) -> Compacted:
         standalone.portal = portal

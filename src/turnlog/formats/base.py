@@ -94,6 +94,11 @@ def origins(message: Message) -> tuple[Message, ...]:
     return (message,) if message.header.seq or not message.sources else message.sources
 
 
+def identity(place: int, item: Message) -> tuple[object, ...]:
+    """A value that is equal for two renderings of the same item."""
+    return place, item.wire, *[origin.header.seq or -id(origin) for origin in origins(item)]
+
+
 class Assembler(ABC):
     """Joins the chunks of one stream."""
 

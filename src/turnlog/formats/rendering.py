@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from turnlog.formats.base import Rendering, RenderScope, Repair, origins
+from turnlog.formats.base import Rendering, RenderScope, Repair, identity, origins
 from turnlog.formats.blocks import is_legal_id
 from turnlog.formats.cache_marks import MarkLimiter
 from turnlog.formats.edits import select
@@ -106,7 +106,7 @@ class Renderer:
             end = exchange_end(messages, start)
             scope = RenderScope(items, messages, end, self._stale_before, [])
             new, system_messages = self._exchange(messages, start, end, scope, sending)
-            keys = [_identity(start + at, item) for at, item in enumerate(new)]
+            keys = [identity(start + at, item) for at, item in enumerate(new)]
             new = [self._unsettled.get(key, item) for key, item in zip(keys, new, strict=True)]
             if scope.after is None:
                 self._unsettled = dict(zip(keys, new, strict=True))
@@ -334,8 +334,3 @@ def _mark_as_callers(items: list[Message], start: int, extra: Sequence[Message])
     for index, item in enumerate(items[start:], start):
         if any(id(origin) in given for origin in origins(item)):
             items[index] = Message(DerivedHeader(role=item.role, format=item.format, edited=True), item.wire)
-
-
-def _identity(place: int, item: Message) -> tuple[object, ...]:
-    """A value that is equal for two renderings of the same item."""
-    return place, item.wire, *[origin.header.seq or -id(origin) for origin in origins(item)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from turnlog.formats import blocks, cache_marks
 from turnlog.formats.anthropic_rules import as_blocks
-from turnlog.formats.base import Note, Rendering, RenderScope, Repair, origins
+from turnlog.formats.base import Note, Rendering, RenderScope, Repair, identity, origins
 from turnlog.formats.profiles import PROFILES, Profile
 from turnlog.formats.registry import derive, revise
 from turnlog.formats.translation import system_as_user
@@ -47,16 +47,21 @@ class ServerRules:
         self._place = _Place()
         self._items: list[Message] = []
         self._repairs: list[Repair] = []
+        self._unsettled: list[Message] = []  # what followed `_items` last time, kept for reuse
 
     def apply(self, rendering: Rendering, settled: int) -> tuple[Rendering, int]:
         """The rendering for this server, and how many of its items are settled."""
         if not (self._has_profile or self._compacted or rendering.repairs or self._taken):
             return rendering, settled
-        given = rendering.items
+        given, start = rendering.items, len(self._items)
         self._place = self._add(given[self._taken : settled], self._place, self._items, self._repairs)
         self._taken = max(self._taken, settled)
         items, repairs = self._items[:], rendering.repairs + self._repairs
         self._add(given[self._taken :], self._place, items, repairs)
+        for index, (old, new) in enumerate(zip(self._unsettled, items[start:], strict=False), start):
+            if identity(index, old) == identity(index, new):
+                items[index] = old
+        self._items[start:], self._unsettled = items[start : len(self._items)], items[len(self._items) :]
         return Rendering(items, rendering.system, repairs), len(self._items)
 
     def _add(
@@ -70,7 +75,7 @@ class ServerRules:
                 last, speaker = self._add(as_user, _Place(last, speaker), items, repairs)
                 continue
             if role == speaker and (self._profile.alternating_roles or self._is_seam(last, message)):
-                between = derive(_BETWEEN[role], DEFAULT_FORMAT, ())
+                between = derive(_BETWEEN[role], DEFAULT_FORMAT, [message])
                 detail = f"roles must alternate, so a short {between.role} message comes before it"
                 repairs.append(Repair.of(message, "alternation", detail))
                 items.append(self._reworded(between, []))
