@@ -14,7 +14,7 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 async def chat(target):
     async with AsyncStore(target) as store:
-        chat = store.conversation("c")
+        chat = store.conversation("c", profile="openai")
         await chat.append(chatter(8))
         yield chat
         assert (await store.verify()).ok

@@ -94,7 +94,7 @@ def test_the_queue_outlives_a_pause_a_compaction_and_the_process(target, chat):
     chat.set_compaction(summarising())
     assert chat.compact()
     with Store(target) as cold, cold.conversation("c").resume(turn.id) as resumed:
-        assert ask(resumed) == ["SUMMARY", "Go", "Steer"]
+        assert ask(resumed) == ["SUMMARY", "Understood.", "Go", "Steer"]
 
 
 def test_a_dead_workers_queue_is_delivered_before_the_next_turn(target, chat):

@@ -85,7 +85,7 @@ def figures(totals):
 
 
 def histories(rebuilt):
-    return [call.context.render()["messages"] for call in rebuilt.calls]
+    return [call.context.render(profile="openai")["messages"] for call in rebuilt.calls]
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -245,7 +245,7 @@ def test_into_stores_a_conversation_that_can_go_on(store):
     copy = store.conversation("copy", owner="ann")
     assert (copy.info().owner, copy.info().title, copy.info().data) == ("ann", "Orders", {"plan": 1})
     assert copy.history() == chat.history()
-    assert sent(copy) == rebuilt.context.render()["messages"] != sent(chat)
+    assert sent(copy) == rebuilt.context.render(profile="openai")["messages"] != sent(chat)
     assert [turn.started for turn in copy.transcript().turns] == [t.started for t in chat.transcript().turns]
     assert [call.purpose for call in copy.calls()] == ["summary"] * rebuilt.summarizer_calls != []
     exchange(copy, "more", "gladly")

@@ -117,7 +117,14 @@ class AsyncStore(Reports):
         """
         id, theirs = checks.name("the conversation's id", id), scope("owner", owner)
         return AsyncConversation(
-            Handle(self._runtime, id, theirs, formats.get(format).name, self._compaction, checked_profile(profile))
+            Handle(
+                self._runtime,
+                id,
+                theirs,
+                formats.get(format).name,
+                self._compaction,
+                checked_profile(profile),
+            )
         )
 
     async def conversations(

@@ -36,7 +36,7 @@ class _Place(NamedTuple):
 class ServerRules:
     """The rules of one server, for one growing history. Each settled item is looked at once.
 
-    Unless a profile says more, roles are made to alternate only where turnlog itself has put two messages together.
+    By default, roles are made to alternate only where turnlog itself has put two messages together.
     """
 
     def __init__(self, profile: Profile | None, compacted: bool) -> None:

@@ -253,7 +253,7 @@ class State(Struct, kw_only=True):
 
     def _take_count(self, call: CallHeader, usage: Usage, window: int | None) -> None:
         """Correct the estimates by what the provider counted, as far as that can be believed."""
-        overhead = call.system_tokens + call.tool_tokens
+        overhead = call.system_tokens + call.tool_tokens + call.extra_tokens
         if window is not None:  # The total of a server's loop says only that the context is no larger.
             size = window or min(usage.total, self.usage().total)
             self.reported_usage = ReportedUsage(size, overhead, self.tokens)

@@ -87,7 +87,7 @@ class Playback:
         engine = Engine(":memory:", lease=chat.engine.lease, readonly=False, clock=chat.engine.clock)
         engine.heartbeat = _Unwatched(engine.lease)
         name = origin.conversation if origin else chat.id
-        self._chat = Handle(type(chat.runtime)(engine), name, None, chat.format, config)
+        self._chat = Handle(type(chat.runtime)(engine), name, None, chat.format, config, chat.profile)
         self._source, self._steps, self._config, self._origin = source, steps, config, origin
         self._records = source.records()
         self._next: Record | None = None

@@ -73,7 +73,13 @@ async def rebuild(
             earlier = state
             format = cast("FormatName", step.format)
             call = RebuiltCall(
-                *(step.id, step.position, moment(step.time), format, Context(state, chat.format, memo)),
+                *(
+                    step.id,
+                    step.position,
+                    moment(step.time),
+                    format,
+                    Context(state, chat.format, memo, chat.profile),
+                ),
                 *(tokens, repeated, step.tokens),
             )
             if isinstance(answer := (each or calls.append)(call), Awaitable):
@@ -82,7 +88,12 @@ async def rebuild(
         await chat.runtime.run(meter.note, played.records())
         if into is not None:
             await chat.runtime.run(_store, chat, source, played, into)
-    return Rebuild(**asdict(meter.totals), recorded=recorded, calls=calls, context=Context(last, chat.format))
+    return Rebuild(
+        **asdict(meter.totals),
+        recorded=recorded,
+        calls=calls,
+        context=Context(last, chat.format, None, chat.profile),
+    )
 
 
 async def _on_a_loop(runtime: Runtime, answer: Awaitable[object]) -> None:
