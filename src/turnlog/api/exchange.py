@@ -9,6 +9,7 @@ from turnlog.api.call import AsyncCall
 from turnlog.commands.outgoing import Outgoing
 from turnlog.engine.handle import Handle
 from turnlog.errors import TurnlogError
+from turnlog.formats.profiles import profile_for
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import shared_bodies
 from turnlog.values import Json
@@ -32,6 +33,8 @@ class Exchange:
     ) -> None:
         self.client, fields = connect(sdk, given, is_async=not chat.runtime.may_block)
         format = format_for(self.client, format, chat.format)
+        if not (fields.get("profile") or chat.profile):
+            fields = {**fields, "profile": profile_for(fields.get("model"), self.client.address)}
         self._make_call = lambda: make_call(format, **fields)
         self._streamed = streamed
         self._refusals: list[tuple[Exception, int]] = []  # each with the size of the request that got it

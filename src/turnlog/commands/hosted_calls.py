@@ -7,7 +7,7 @@ from turnlog.commands import recording
 from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import checked_request
 from turnlog.commands.settling import final, recover
-from turnlog.formats.base import CallScope, origins
+from turnlog.formats.base import AS_STORED, origins
 from turnlog.log.events import CallHeader, Receipt
 from turnlog.log.messages import Flag, shared_bodies
 from turnlog.projections.memo import Memo, SentRequest
@@ -23,7 +23,7 @@ def record(
     """
     recover(batch)
     format, state = formats.get(format_name), batch.state
-    draft = recording.prepare(batch.log, state, memo, format, CallScope(), lambda _: checked_request(request))
+    draft = recording.prepare(batch.log, state, memo, format, AS_STORED, lambda _: checked_request(request))
     receipt, sent = _stale(draft) or recording.record(batch, draft, draft.outgoing)
     system_tokens, tool_tokens = recording.overhead(format, draft.outgoing.fields)
     call = CallHeader(

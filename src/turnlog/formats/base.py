@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from turnlog import tokens, values
 from turnlog.formats.blocks import figures, invalid, label
-from turnlog.formats.profiles import Profile
+from turnlog.formats.profiles import PROFILES, Profile
 from turnlog.formats.shapes import Unchecked
 from turnlog.log.events import Delta, Failure, MessageHeader, Role, Usage
 from turnlog.log.messages import Flag, Message, Part
@@ -69,6 +69,10 @@ class CallScope(Struct, frozen=True):
     fields: Json = {}
     profile: Profile | None = None
     extra: Sequence[Message] = ()  # they follow the history, in this request alone
+
+
+# For a history that a host sends itself, to which turnlog adds nothing.
+AS_STORED = CallScope(profile=PROFILES["openai"])
 
 
 class RenderScope(Struct):
