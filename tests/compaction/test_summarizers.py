@@ -84,9 +84,8 @@ def test_reasoning_and_options_are_passed_on(format, reasoning, sent):
 @pytest.mark.parametrize("format", ["openai-chat", "openai-responses", "anthropic"])
 @either_way
 def test_streaming_can_be_turned_off(format, run):
-    cap = {"max_tokens": 4000} if format == "anthropic" else {}
     with Provider(Say(TEXT, input_tokens=321)) as provider:
-        got = run(provider, format, stream=False, **cap)
+        got = run(provider, format, stream=False)
     assert (got.summary, got.usage) == (TEXT, Usage(321, 7))
 
 

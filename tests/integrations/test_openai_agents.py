@@ -145,6 +145,15 @@ async def test_a_batch_is_stored_whole_or_not_at_all(achat):
     assert await session.get_items() == []
 
 
+async def test_an_item_with_no_role_or_call_id_is_stored_as_the_sdk_stores_it(achat):
+    items = [user("Hi"), {"content": "x"}, {"type": "function_call", "name": "f"}]
+    items.append({"type": "function_call_output", "output": "y"})
+    for session in TurnlogSession(achat), SQLiteSession("c"):
+        await session.add_items(items)
+        assert await session.get_items() == items
+        assert await session.pop_item() == items[-1]
+
+
 async def test_popping_and_clearing_are_events(achat):
     session = TurnlogSession(achat)
     await session.add_items([user("one"), user("two")])
