@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from heapq import nlargest
 from typing import IO
 
 import click
@@ -14,7 +15,16 @@ from turnlog.cli.outputs import output
 from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted, one_line
 from turnlog.errors import InvalidOptions
-from turnlog.rebuild.rebuilding import RebuiltCall, Totals
+from turnlog.rebuild.rebuilding import LackedName, RebuiltCall, Totals
+
+_RECORDED = "recorded"
+_NAMES_SHOWN = 6
+
+
+class _Lacking(msgspec.Struct):
+    conversation: str
+    call: str
+    lacked: list[LackedName]
 
 
 @click.command("rebuild", short_help="Compare what other compaction policies would have cost.")
@@ -29,13 +39,16 @@ from turnlog.rebuild.rebuilding import RebuiltCall, Totals
     default=1000,
     show_default=True,
     metavar="N",
-    help="The size of a summary. With 0, layered drops the oldest messages instead.",
+    help="The size of a summary. With 0, auto and layered run with no summariser.",
 )
 @selecting.options
 @common.everything_option
 @click.option("--summarizer", metavar="MODULE:NAME", help="Write real summaries with this function.")
 @click.option(
     "--contexts", metavar="FILE", help="Write each call's context as JSON Lines; - is standard output."
+)
+@click.option(
+    "--worst", type=click.IntRange(0), default=0, metavar="N", help="List the N calls that lacked most names."
 )
 @click.option("--into", metavar="NEW_ID", help="Store the result as a new conversation.")
 @common.json_option
@@ -48,6 +61,7 @@ def command(
     everything: bool,
     summarizer: str | None,
     contexts: str | None,
+    worst: int,
     into: str | None,
     as_json: bool,
 ) -> None:
@@ -59,6 +73,7 @@ def command(
     \b
     POLICY is one of:
       none                            no compaction; the default
+      auto[:100k]                     AutoCompactor, with each call's model or this budget
       layered:100k[,threshold=0.9]    LayeredCompactor, with max_tokens and other options
       prompt:80k[,appendix_tokens=0]  PromptCompactor, with threshold_tokens and other options
       MODULE:NAME                     a compactor or a Compaction of your own
@@ -72,7 +87,22 @@ def command(
     if contexts == "-" and as_json:
         raise InvalidOptions("--contexts - and --json both want standard output; give --contexts a file")
     recorded, totals = Totals(), [Totals() for _ in compared]
+    lacking: dict[str, list[_Lacking]] = {name: [] for name in (_RECORDED, *(p.name for p in compared))}
     skipped = 0
+
+    def note(conversation: str, policy: str, call: RebuiltCall) -> None:
+        _write(lines, conversation, policy, call)
+        found = {policy: call.lacked} | (
+            {_RECORDED: call.recorded_lacked} if policy == compared[0].name else {}
+        )
+        for name, lacked in found.items():
+            if lacked and worst:
+                lacking[name] = nlargest(
+                    worst,
+                    [*lacking[name], _Lacking(conversation, call.id, lacked)],
+                    key=lambda each: len(each.lacked),
+                )
+
     with ExitStack() as stack:
         store = stack.enter_context(common.open_store(target, "read" if into is None else "change"))
         names = [info.id for info in selecting.chosen(store, ids, words)]
@@ -82,7 +112,7 @@ def command(
             try:
                 chat = common.existing(store, id)
                 rebuilt = [
-                    chat.rebuild(policy.config, into=into, each=partial(_write, lines, id, policy.name))
+                    chat.rebuild(policy.config, into=into, each=partial(note, id, policy.name))
                     for policy in compared
                 ]
             except TurnlogError as error:
@@ -96,12 +126,18 @@ def command(
             advance(1)
     results = {policy.name: total for policy, total in zip(compared, totals, strict=True)}
     if as_json:
-        found = [{"policy": name, **_plain(total)} for name, total in results.items()]
+        found = [{"policy": name, **_plain(total, lacking[name])} for name, total in results.items()]
         terminal.print_json(
-            {"conversations": len(names) - skipped, "recorded": _plain(recorded), "policies": found}
+            {
+                "conversations": len(names) - skipped,
+                "recorded": _plain(recorded, lacking[_RECORDED]),
+                "policies": found,
+            }
         )
     elif contexts != "-":
         _compare(recorded, results)
+        if worst:
+            _list_worst(lacking)
         say(dim(counted(len(names) - skipped, "conversation") + (f", stored as {into!r}" if into else "")))
     if skipped:
         raise click.exceptions.Exit(1)
@@ -115,7 +151,7 @@ def _check_into(ids: tuple[str, ...], compared: list[policies.Policy]) -> None:
     if compared[0].uses_filler:
         raise InvalidOptions(
             "--into would store filler in place of summaries; "
-            "give --summarizer, or layered with --summary-words 0"
+            "give --summarizer, or auto or layered with --summary-words 0"
         )
 
 
@@ -129,34 +165,60 @@ def _write(lines: IO[bytes] | None, conversation: str, policy: str, call: Rebuil
             "input_tokens": call.input_tokens,
             "repeated_tokens": call.repeated_tokens,
             "recorded_tokens": call.recorded_tokens,
+            "lacked": call.lacked,
             "context": call.context.render(call.format),
         }
         lines.write(terminal.escaped(msgspec.json.encode(line)) + b"\n")
 
 
-def _plain(totals: Totals) -> dict[str, object]:
+def _plain(totals: Totals, worst: list[_Lacking]) -> dict[str, object]:
     usage = msgspec.structs.asdict(totals.summarizer_usage)
     return msgspec.structs.asdict(totals) | {
         "summarizer_usage": usage,
         "repeated_share": totals.repeated_share,
+        "bill": totals.bill,
+        "bill_unit": "weighted tokens" if totals.dollars is None else "dollars",
+        "lacking_share": totals.lacking_share,
+        "worst_calls": msgspec.to_builtins(worst),
     }
 
 
 def _compare(recorded: Totals, results: dict[str, Totals]) -> None:
+    is_priced = all(totals.dollars is not None for totals in (recorded, *results.values()))
+
+    def bill(totals: Totals) -> float:
+        return totals.bill if is_priced else totals.weighted_tokens
+
     def figures(totals: Totals) -> dict[str, object]:
-        comparable = totals is not recorded and recorded.input_tokens
+        comparable = totals is not recorded and bill(recorded)
+        money = f"${bill(totals):,.{2 if bill(recorded) >= 1 else 4}f}"
         return {
             "Calls": totals.requests,
+            "Bill" if is_priced else "Bill, weighted tokens": money if is_priced else round(bill(totals)),
+            "Change": f"{bill(totals) / bill(recorded) - 1:+.0%}" if comparable else "",
+            "Lacked a name": f"{totals.lacking_calls:,} ({totals.lacking_share:.1%})",
             "Input tokens": totals.input_tokens,
-            "Change": f"{totals.input_tokens / recorded.input_tokens - 1:+.0%}" if comparable else "",
             "Repeats the last call": f"{totals.repeated_share:.0%}",
             "Largest call": totals.peak_tokens,
             "Compactions": totals.compactions,
             "Failed compactions": totals.failed_compactions,
             "Summariser calls": totals.summarizer_calls,
-            "Summariser tokens": totals.summarizer_usage.total,
+            "Summariser tokens": totals.summarizer_tokens,
         }
 
     columns = [figures(totals) for totals in (recorded, *results.values())]
     heads = ["", ">recorded", *(f">{one_line(name)}" for name in results)]
     print_rows(heads, [(name, *(column[name] for column in columns)) for name in columns[0]])
+
+
+def _list_worst(lacking: dict[str, list[_Lacking]]) -> None:
+    for policy, calls in lacking.items():
+        say(f"\n{one_line(policy)}: " + ("the calls that lacked most" if calls else "no call lacked a name"))
+        for call in calls:
+            say(f"  {one_line(call.conversation)}, call {call.call}: {counted(len(call.lacked), 'name')}")
+            for number, since in sorted({(each.compaction, each.since) for each in call.lacked}):
+                names = [each.name for each in call.lacked if each.compaction == number]
+                more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+                taken = one_line(", ".join(names[:_NAMES_SHOWN]))
+                say(f"    compaction {number}, before call {since}, took {taken}{more}")
+    say("")

@@ -80,13 +80,17 @@ class NameIndex:
             runs = _RUN.findall(text) + [path for path in _UNSPACED_FILE.findall(text) if not path.isascii()]
         return set[str]().union(*map(self._names_in_run, set(runs)))
 
+    def _worth(self, name: str) -> float:
+        """A name's score for the room that it takes. A number under 1,000 is seldom the name of anything."""
+        return self._scores[name] / (8 + len(name)) / (8 if len(name) == 3 and name.isdigit() else 1)
+
     def _chosen(self) -> set[str]:
         """The names that give the most for their length. A name inside a chosen one costs nothing more."""
         room = 4 * (self._tokens - estimate_text(_OPENING) - 30)
         chosen: dict[str, int] = {}  # with its size, in quarters of a token
         covered: set[str] = set()
         lines: set[tuple[bool, int]] = set()
-        for name in sorted(self._scores, key=lambda name: (-self._scores[name] / (8 + len(name)), name)):
+        for name in sorted(self._scores, key=lambda name: (-self._worth(name), name)):
             if name in covered:
                 continue
             pieces = set(self._names_in_run(name)) - {name}

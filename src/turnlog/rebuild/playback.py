@@ -56,7 +56,18 @@ from turnlog.projections.reader import Log
 from turnlog.projections.records import outcome_of
 from turnlog.projections.state import ReportedUsage, State
 from turnlog.projections.stored import as_message, stored_messages
+from turnlog.rebuild.lacking import LackedName, Losses
 from turnlog.rebuild.steps import RecordedRequest
+from turnlog.values import Json
+
+
+class Played(NamedTuple):
+    """A recorded request, with the context and size that it would have had."""
+
+    step: RecordedRequest
+    state: State
+    tokens: int
+    lacked: list[LackedName]
 
 
 class _Place(NamedTuple):
@@ -95,6 +106,9 @@ class Playback:
         self._place = _Place()
         self._fired = False  # the trigger that comes just before the next record
         self._overhead = (0, 0)
+        self._fields: Json = {}  # of the next request
+        self._refusal = ""  # of the last
+        self._losses = Losses()
 
     def __enter__(self) -> Self:
         return self
@@ -102,12 +116,14 @@ class Playback:
     def __exit__(self, *exception: object) -> None:
         self._chat.runtime.close()
 
-    async def next_request(self) -> tuple[RecordedRequest, State, int] | None:
-        """Play on to the next request, and give its context and its size."""
+    async def next_request(self) -> Played | None:
+        """Play on to the next request, and give it as it would have been."""
         run = self._chat.runtime.run
         while trigger := await run(self._play_on):
             if self._config and (trigger in self._config.triggers or trigger.startswith("before")):
-                attempt = Attempt(Parent(self._chat, _open_turn, lambda: None), self._config)
+                attempt = Attempt(
+                    Parent(self._chat, _open_turn, lambda: None), self._config, self._fields, self._refusal
+                )
                 if await run(attempt.consider, trigger, self._overhead, self._implied_turn(trigger)):
                     with suppress(*(Exception,) if trigger == "manual" else ()):  # recorded, and counted
                         await attempt.run()
@@ -163,6 +179,7 @@ class Playback:
         due: Trigger | None = None
         if header and (step := self._steps.get(header.seq)):
             due = "before_call" if place.asked else "before_turn"
+            self._fields = step.fields
             self._overhead = (
                 (step.call.system_tokens, step.call.tool_tokens) if step.call else (step.overhead, 0)
             )
@@ -178,7 +195,7 @@ class Playback:
         request = self._place.request
         return TurnHeader(seq=request - 1, inputs=1) if request and trigger != "manual" else None
 
-    def _request(self) -> tuple[RecordedRequest, State, int]:
+    def _request(self) -> Played:
         assert self._next is not None
         log, engine = self._chat.log(), self._chat.engine
         step, state = self._steps[self._next.header.seq], engine.state(log)
@@ -190,7 +207,11 @@ class Playback:
         )
         engine.cache.put(log.head, after)
         self._place = self._place._replace(asked=True)
-        return step, replace(state, call=step.call), tokens
+        self._refusal = step.refusal
+        self._losses.follow(log, state, step.id)
+        return Played(
+            step, replace(state, call=step.call), tokens, self._losses.lacked(step.used, state, step.opening)
+        )
 
     def _commit(self, copies: list[Record]) -> None:
         def copy_all(batch: Batch) -> list[_Place]:

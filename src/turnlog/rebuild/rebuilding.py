@@ -29,11 +29,12 @@ from turnlog.projections.reader import Log
 from turnlog.projections.records import moment
 from turnlog.projections.selection import Selection
 from turnlog.projections.state import State
+from turnlog.rebuild.lacking import LackedName
 from turnlog.rebuild.playback import Playback
 from turnlog.rebuild.steps import recorded_steps
 from turnlog.rebuild.totals import Meter, Totals, shared_tokens
 
-__all__ = ["Rebuild", "RebuiltCall", "Totals", "rebuild"]
+__all__ = ["LackedName", "Rebuild", "RebuiltCall", "Totals", "rebuild"]
 
 
 class RebuiltCall(Struct, frozen=True):
@@ -47,6 +48,8 @@ class RebuiltCall(Struct, frozen=True):
     input_tokens: int
     repeated_tokens: int  # how much of it the request before it began with too
     recorded_tokens: int  # its size in the source
+    lacked: list[LackedName]  # the names that its recorded reply used and `context` no longer held
+    recorded_lacked: list[LackedName]  # the same, of its context in the source
 
 
 class Rebuild(Totals, kw_only=True):
@@ -65,27 +68,22 @@ async def rebuild(
     steps, recorded = await chat.runtime.run(recorded_steps, source)
     calls: list[RebuiltCall] = []
     meter = Meter()
-    earlier, memo = State(), Memo()
+    earlier, memo, model = State(), Memo(), None
     with Playback(chat, source, steps, config, origin) as playback:
         while request := await playback.next_request():
-            step, state, tokens = request
-            repeated = meter.add(step.size(tokens, state.tokens, shared_tokens(earlier, state)))
-            earlier = state
+            step, state, tokens, lacked = request
+            repeated = meter.add(step.size(tokens, state.tokens, shared_tokens(earlier, state)), bool(lacked))
+            earlier, model = state, step.model
             format = cast("FormatName", step.format)
+            context = Context(state, chat.format, memo, chat.profile)
             call = RebuiltCall(
-                *(
-                    step.id,
-                    step.position,
-                    moment(step.time),
-                    format,
-                    Context(state, chat.format, memo, chat.profile),
-                ),
-                *(tokens, repeated, step.tokens),
+                *(step.id, step.position, moment(step.time), format, context),
+                *(tokens, repeated, step.tokens, lacked, step.lacked),
             )
             if isinstance(answer := (each or calls.append)(call), Awaitable):
                 await _on_a_loop(chat.runtime, answer)
         played, last = await chat.runtime.run(playback.finish)
-        await chat.runtime.run(meter.note, played.records())
+        await chat.runtime.run(meter.note, played.records(), model)
         if into is not None:
             await chat.runtime.run(_store, chat, source, played, into)
     return Rebuild(

@@ -1,12 +1,18 @@
 """The figures that policies are compared by."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 
-from turnlog.log.events import CompactionHeader, Record, Usage
+from turnlog import prices
+from turnlog.log.events import CallHeader, CompactionHeader, Record, Usage
 from turnlog.projections import usage
+from turnlog.projections.records import moment
 from turnlog.projections.state import State
+
+# With no known price, a token counts as this many: one that a cache could serve, and any other.
+_REPEATED, _FRESH = 0.1, 1.25
 
 
 class Totals(Struct, kw_only=True):
@@ -20,6 +26,20 @@ class Totals(Struct, kw_only=True):
     failed_compactions: int = 0
     summarizer_calls: int = 0
     summarizer_usage: Usage = Usage()
+    summarizer_tokens: int = 0  # the total of that usage, and an estimate for the calls that reported none
+    weighted_tokens: float = 0.0  # the bill where no price is known
+    dollars: float | None = 0.0  # `None` unless every call's model has a known price
+    lacking_calls: int = 0  # whose reply used an exact name that the context no longer held
+
+    @property
+    def bill(self) -> float:
+        """Dollars, or else weighted tokens. Either way it includes the summariser."""
+        return self.weighted_tokens if self.dollars is None else self.dollars
+
+    @property
+    def lacking_share(self) -> float:
+        """The share of calls that lacked a name, from 0 to 1."""
+        return self.lacking_calls / self.requests if self.requests else 0.0
 
     @property
     def repeated_share(self) -> float:
@@ -27,7 +47,8 @@ class Totals(Struct, kw_only=True):
         return self.repeated_tokens / self.input_tokens if self.input_tokens else 0.0
 
     def __add__(self, other: "Totals") -> "Totals":
-        sums = {name: getattr(self, name) + getattr(other, name) for name in Totals.__struct_fields__}
+        pairs = {name: (getattr(self, name), getattr(other, name)) for name in Totals.__struct_fields__}
+        sums: dict[str, Any] = {name: None if None in (a, b) else a + b for name, (a, b) in pairs.items()}
         sums["peak_tokens"] = max(self.peak_tokens, other.peak_tokens)
         return Totals(**sums)
 
@@ -41,6 +62,9 @@ class Size(Struct, frozen=True):
     shared: (
         int | None
     )  # of `estimate`, what the request before began with too; `None` if they open differently
+    output: int  # its reply
+    model: str | None
+    time: int
 
 
 class Meter:
@@ -50,8 +74,9 @@ class Meter:
         self.totals = Totals()
         self._last: Size | None = None
         self._spending = usage.Meter()
+        self._prompts: dict[int, int] = {}  # the estimate of each running summariser call
 
-    def add(self, size: Size) -> int:
+    def add(self, size: Size, lacked_a_name: bool) -> int:
         """Count a request, and give how many of its tokens repeat the one before."""
         last, self._last, tokens, repeated = self._last, size, size.tokens, 0
         if last and size.shared is not None:
@@ -61,10 +86,12 @@ class Meter:
         self.totals.input_tokens += tokens
         self.totals.repeated_tokens += repeated
         self.totals.peak_tokens = max(self.totals.peak_tokens, tokens)
+        self.totals.lacking_calls += lacked_a_name
+        self._charge(Usage(tokens, 0, repeated, tokens - repeated), size.model, size.time, size.output)
         return repeated
 
-    def note(self, records: Iterable[Record]) -> None:
-        """Count the compaction attempts that these events end, and what their summarisers spent."""
+    def note(self, records: Iterable[Record], model: str | None) -> None:
+        """Count the attempts that these events end. Their summarisers are billed at `model`'s prices."""
         for record in records:
             if isinstance(header := record.header, CompactionHeader):
                 self.totals.compactions += header.status == "complete"
@@ -73,6 +100,22 @@ class Meter:
                 spent = self._spending.add(header)
                 self.totals.summarizer_calls += spent.calls
                 self.totals.summarizer_usage += spent.usage
+                used = spent.usage
+                if isinstance(header, CallHeader) and not header.start:
+                    self._prompts[header.seq] = header.message_tokens
+                elif isinstance(header, CallHeader) and header.status == "complete" and not header.usage:
+                    used = Usage(self._prompts.pop(header.start, 0))
+                if used.total:
+                    self.totals.summarizer_tokens += used.total
+                    self._charge(used, model, header.time)
+
+    def _charge(self, used: Usage, model: str | None, time: int, reply: int = 0) -> None:
+        """A reply is the same under every policy, so it counts only in money."""
+        totals = self.totals
+        totals.weighted_tokens += _REPEATED * used.cached_tokens + _FRESH * (used.total - used.cached_tokens)
+        if totals.dollars is not None:
+            cost = prices.cost(model, used + Usage(output_tokens=reply), time=moment(time))
+            totals.dollars = None if cost is None else totals.dollars + cost
 
 
 def shared_tokens(earlier: State, later: State) -> int:

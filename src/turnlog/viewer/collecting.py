@@ -30,7 +30,7 @@ from turnlog.log.events import (
 )
 from turnlog.projections.receipts import CallInfo
 from turnlog.projections.records import Event
-from turnlog.rebuild.rebuilding import RebuiltCall
+from turnlog.rebuild.rebuilding import LackedName, RebuiltCall
 from turnlog.values import Json
 from turnlog.viewer.contexts import Contexts
 
@@ -44,14 +44,21 @@ def collect(chat: Conversation) -> Json:
     for event in events:
         page.add(event, contexts)
     messages = [event.header for event in events if type(event.header) is MessageHeader]
-    if replies := {header.seq for header in messages if header.role == "assistant" and not header.work}:
-        # A reply with no call, as in an imported log, implies a request. A rebuild tells which, and its size.
-        chat.rebuild(
-            None, each=lambda call: calls.append(_implied(call)) if call.position in replies else None
-        )
+    replies = {header.seq for header in messages if header.role == "assistant" and not header.work}
+    lacked: dict[int, list[LackedName]] = {}
+
+    def note(call: RebuiltCall) -> None:
+        lacked[call.position] = call.recorded_lacked
+        if call.position in replies:  # A reply with no call, as in an imported log, implies a request.
+            calls.append(_implied(call))
+
+    recorded = None
+    if replies or calls:
+        recorded = chat.rebuild(None, each=note).recorded
         calls.sort(key=lambda call: call["position"])
     for call in calls:
         position = call["position"]
+        call |= _some(lacked=lacked.get(position))
         call |= _some(
             **contexts.of_call(position, call.pop("at", 0), call["purpose"], page.receipts.get(position))
         )
@@ -64,6 +71,8 @@ def collect(chat: Conversation) -> Json:
         "texts": list(page.texts),
         "context": context,
         "lists": contexts.lists.packed,
+        "bill": recorded
+        and _some(dollars=recorded.dollars, tokens=round(recorded.weighted_tokens), calls=recorded.requests),
         "messageCount": len(messages),
     }
 

@@ -8,6 +8,7 @@ const NOTES = {
   summary:
     "A summariser's request. It quotes from the messages below; turnlog replay prints it word for word.",
 };
+const WORST_SHOWN = 10;
 const sentRows = new Map();
 let listed = [];
 
@@ -17,7 +18,7 @@ function showTab(name) {
     $(`${tab}-tab`).ariaSelected = tab === name;
   }
   $("about").textContent = name === "context" ? "what the model got" : "";
-  if (name === "compactions" && !$(name).firstChild) list(name, data.compactions.map(compactionCard));
+  if (name === "compactions" && !$(name).firstChild) list(name, compactionCards());
   if (name === "failures" && !$(name).firstChild) list(name, data.failures.map(failureCard));
 }
 
@@ -43,6 +44,7 @@ function showContext(call) {
       errorLine(call.error),
       NOTES[call.purpose] && make("p.note", NOTES[call.purpose]),
       call.partial && make("p.note", "The provider held more of the history than this request shows."),
+      ...lackedLines(call),
     ].filter(Boolean),
   );
   $("fields").replaceChildren(...fieldRows(call));
@@ -92,6 +94,35 @@ function sentRow(message) {
   element.dataset.position = message.position;
   sentRows.set(message, element);
   return element;
+}
+
+/** The names that a call's reply used and its context no longer held, by the compaction that took them. */
+function lackedLines(call) {
+  const numbers = new Set((call.lacked ?? []).map((lacked) => lacked.compaction));
+  return [...numbers].map((taker) => {
+    const compaction = data.compactions[taker - 1];
+    const names = call.lacked.filter((lacked) => lacked.compaction === taker).map((lacked) => lacked.name);
+    const link = button("link", compaction.name.toLowerCase(), () => openCompaction(compaction));
+    return make("p.note.lacked", "Lacked ", make("code", names.join(", ")), ", taken by ", link);
+  });
+}
+
+const compactionCards = () => data.compactions.length ? [measuresCard(), ...data.compactions.map(compactionCard)] : [];
+
+/** The two measures that `turnlog rebuild` gives for what was recorded, and the worst calls. */
+function measuresCard() {
+  const { dollars, tokens = 0, calls = 0 } = data.bill ?? {};
+  const bill = dollars ? `$${dollars.toFixed(dollars < 1 ? 4 : 2)}` : `${number(tokens)} weighted tokens`;
+  const lacking = data.calls.filter((call) => call.lacked).sort((a, b) => b.lacked.length - a.lacked.length);
+  const open = (call) => {
+    choose(call);
+    showTab("context");
+  };
+  const worst = lacking
+    .slice(0, WORST_SHOWN)
+    .map((call) => make("div", button("link", call.name, () => open(call)), ...lackedLines(call)));
+  const facts = `Bill: ${bill} · ${number(lacking.length)} of ${plural(calls, "call")} lacked a name`;
+  return make("section.measures", make("p", facts), ...worst);
 }
 
 function compactionCard(compaction) {
