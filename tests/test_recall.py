@@ -24,7 +24,7 @@ def test_each_provider_s_sdk_takes_the_definition():
     ]:
         assert TypeAdapter(kind).validate_python(recall.tool(format)).keys() == recall.tool(format).keys()
     [function] = Tool.model_validate(recall.tool("gemini")).function_declarations
-    assert (function.name, function.parameters.required) == (recall.NAME, ["query"])
+    assert (function.name, [*function.parameters.properties]) == (recall.NAME, ["query", "handle", "page"])
     for format in ("other", "langchain", "pydantic-ai"):
         with refused("UNKNOWN_FORMAT"):
             recall.tool(format)
@@ -77,3 +77,43 @@ async def test_async_recall(target):
         assert "4417" not in await recall.run_async(chat, {"query": "code"})
         await chat.compact()
         assert "4417" in await recall.run_async(chat, {"query": "code"})
+
+
+LONG = "".join(f"line {n}:\t secret  words\n" for n in range(1000))
+
+
+def pages(chat, position):
+    found = [recall.run(chat, {"handle": f"#{position}", "page": page, "query": ""}) for page in range(1, 5)]
+    assert all(f"Page {number} of 4" in page for number, page in enumerate(found, 1))
+    return found
+
+
+def test_a_handle_fetches_a_result_whole_in_pages(chat):
+    chat.append([asks("1"), result("1", LONG + LONG[:500]), user("Thanks")])
+    chat.compact()
+    assert "".join(page.split("\n\n", 3)[3] for page in pages(chat, 2)) == LONG + LONG[:500]
+    assert "The next message is #3." in recall.run(chat, {"handle": 2})
+    assert "last page" in recall.run(chat, {"handle": "2", "page": 5})
+    for arguments in ({"handle": "x"}, {"handle": "#2", "page": -1}, {"handle": 10**30}):
+        assert '"handle"' in recall.run(chat, arguments)
+
+
+def test_a_handle_reaches_nothing_that_was_taken_on_purpose(chat):
+    chat.append([user("kept"), user("excluded"), user("redacted"), user("rewound")])
+    _, excluded, redacted, rewound = chat.history()
+    chat.rewind(rewound.id)
+    chat.exclude(excluded.id)
+    chat.redact(redacted.id)
+    assert [n for n in range(1, 12) if not recall.run(chat, {"handle": n}).startswith("No message")] == [1]
+
+
+def test_a_redaction_erases_every_page_in_a_copy_too(store, chat):
+    exchange(chat, "Hello", "Hi")
+    chat.append([asks("1"), result("1", LONG + LONG[:500])])
+    secret = chat.history()[-1]
+    for page in pages(chat, secret.position):
+        chat.append([asks("2", name=recall.NAME), result("2", page)])
+    chat.rebuild(None, into="copy")
+    chat.redact(secret.id)
+    for id in ("c", "copy"):
+        assert not any(b"secret" in event.wire for event in store.conversation(id).events())

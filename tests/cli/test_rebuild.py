@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from freezegun import freeze_time
 
+from tests.compaction.samples import calls, chatter, result, user
 from tests.scripted import assistant, exchange, sent, user
 from turnlog import LayeredCompactor, Store
 from turnlog.cli import main
@@ -46,8 +47,10 @@ def test_policies_are_compared_over_the_whole_store_and_nothing_changes(turnlog,
 
 def test_the_table_has_a_column_for_each_policy(turnlog):
     found = compared(turnlog, "live", "-p", "layered:2k")
-    heads, calls, tokens = turnlog("rebuild", "chat.db", "live", "-p", "layered:2k")[1].splitlines()[:3]
-    assert (heads.split(), calls.split()) == (["recorded", "layered:2k"], ["Calls", "20", "20"])
+    heads, count, _, _, _, tokens = turnlog("rebuild", "chat.db", "live", "-p", "layered:2k")[1].splitlines()[
+        :6
+    ]
+    assert (heads.split(), count.split()) == (["recorded", "layered:2k"], ["Calls", "20", "20"])
     assert tokens.split()[2:] == [
         f"{side['input_tokens']:,}" for side in (found["recorded"], *found["policies"])
     ]
@@ -142,3 +145,21 @@ def test_a_mistake_is_one_line_and_leaves_nothing(turnlog, tmp_path, args, compl
     status, out, err = turnlog("rebuild", *args.split())
     assert (status, out, err.count("\n")) == (1, "", 1) and complaint in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_the_worst_calls_are_listed_with_their_names_and_compactions(turnlog):
+    with Store("chat.db") as store:
+        chat = store.conversation("names")
+        chat.append(
+            [user("It is in deep/file.txt"), *chatter(200), calls("b", path="deep/file.txt"), result("b")]
+        )
+    arguments = ("names", "-p", "layered:1k", "-p", "auto:1k", "-p", "auto", "--worst", "3")
+    layered, auto, _ = compared(turnlog, *arguments)["policies"]
+    [worst] = layered["worst_calls"]
+    assert [(each["name"], each["compaction"]) for each in worst["lacked"]] == [("deep/file.txt", 1)]
+    assert (layered["lacking_calls"], auto["lacking_calls"], auto["worst_calls"]) == (1, 0, [])
+    assert auto["compactions"] and auto["bill_unit"] == "weighted tokens"
+    table = turnlog("rebuild", "chat.db", *arguments)[1]
+    assert f"call {worst['call']}: 1 name" in table and "took deep/file.txt" in table
+    recorded = compared(turnlog, "names")["recorded"]
+    assert f"{layered['bill'] / recorded['bill'] - 1:+.0%}" in table.splitlines()[3]

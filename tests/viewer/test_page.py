@@ -345,3 +345,19 @@ def test_5000_messages_make_a_file_of_linear_size_that_is_laid_out_only_in_sight
     assert tab.evaluate(in_sight)
     laid_out = "(texts) => texts.filter((text) => text.checkVisibility({contentVisibilityAuto: true})).length"
     assert tab.locator(".text").evaluate_all(laid_out) < 500
+
+
+def test_the_calls_that_lacked_a_name_lead_to_the_compaction_that_took_it(show, store):
+    chat = store.conversation("c")
+    chat.set_compaction(summarising())
+    exchange(chat, "It is in deep/file.txt", "Noted")
+    chat.compact()
+    with chat.turn("Open it") as turn, turn.call(model="m") as call:
+        call.complete(asks("1", path="deep/file.txt"))
+    shown = show(chat)
+    shown.click("#compactions-tab")
+    assert "weighted tokens · 1 of 2 calls lacked a name" in shown.inner_text(".measures")
+    shown.click(".measures button >> nth=0")
+    assert shown.inner_text("#call .lacked") == "Lacked deep/file.txt, taken by compaction 1"
+    shown.click("#call .lacked button")
+    assert "Compaction 1" in shown.inner_text(".entry.current")

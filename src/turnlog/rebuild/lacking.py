@@ -18,7 +18,8 @@ from turnlog.projections.state import State
 
 _CHARACTER = rf"[^\W{words.UNSPACED}]"
 _WORD = re.compile(f"{_CHARACTER}+")
-_JOINED = re.compile(rf"{_CHARACTER}++(?:[./\\@:-]++{_CHARACTER}++)*+")
+# A backslash before a lone letter is an escape, and no part of a path.
+_JOINED = re.compile(rf"{_CHARACTER}++(?:(?:[./@:-]|\\(?!\w\b))++{_CHARACTER}++)*+")
 # A path, address or dotted name; snake case; camel case; a code in capitals; an id or figure.
 _NAME = re.compile(r"[./\\@]|[^\W_]_|_[^\W_]|[a-z][A-Z]|^[A-Z]{5,}$|\d")
 _SHORTEST, _LONGEST = 4, 200
