@@ -61,9 +61,8 @@ def compare(store: Store, budget: int, words: int) -> None:
             totals += chat.rebuild(policy, each=lambda call, sizes=sizes: sizes.append(call.input_tokens))  # type: ignore[misc]
         lacking = f"{totals.lacking_calls} of {totals.requests} ({totals.lacking_share:.1%})"
         over = sum(size > budget for size in sizes)
-        print(
-            f"| {name} | {totals.weighted_tokens / 1e6:.2f} | {lacking} | {over} | {totals.failed_compactions} |"
-        )
+        bill = totals.weighted_tokens / 1e6
+        print(f"| {name} | {bill:.2f} | {lacking} | {over} | {totals.failed_compactions} |")
     print(flush=True)
 
 

@@ -24,7 +24,7 @@ _CLEARED = "cleared"
 
 
 class Filler:
-    """The stand-in summariser. Its summaries hold no name, so every policy is judged on what else it keeps."""
+    """The stand-in summariser. Its summaries hold no name, so a policy is judged on what else it keeps."""
 
     def __init__(self, words: int) -> None:
         self.words, self.calls, self.usage = words, 0, Usage()
@@ -154,8 +154,10 @@ def _harness(
     results: dict[str, str] = {}
     for index, part, call in _numbered(given):
         time = datetime.fromtimestamp(index, UTC)
-        if not history or history[-1].timestamp != time:
-            kind = ai.ModelResponse if given[index].role == "assistant" else ai.ModelRequest
+        kind = ai.ModelResponse if given[index].role == "assistant" else ai.ModelRequest
+        # As in a run of an agent, all that comes between two responses is one request.
+        joins = history and type(history[-1]) is kind is ai.ModelRequest
+        if not joins and (not history or history[-1].timestamp != time):
             history.append(kind([], timestamp=time))
         parts = history[-1].parts
         if part.kind == "tool_call":

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from freezegun import freeze_time
 
-from tests.compaction.samples import calls, chatter, result, user
+from tests.compaction.samples import calls, chatter, result
 from tests.scripted import assistant, exchange, sent, user
 from turnlog import LayeredCompactor, Store
 from turnlog.cli import main

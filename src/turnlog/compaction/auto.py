@@ -65,7 +65,7 @@ class AutoCompactor:
         result = Compacted(
             state.messages, strategy="none", options={"budget": budget}, window=budgets.window_shown(ctx)
         )
-        _Attempt(state, ctx, limit, result).run(self.options.summarize)
+        _Attempt(state, ctx, budget, limit, result).run(self.options.summarize)
         if shortened := last_resort(result.messages, state.messages, ctx, budget):
             result.strategy, result.messages = STRATEGY, shortened
         result.tokens_before, result.tokens_after = ctx.usage.total, ctx.estimate(result.messages)
@@ -82,9 +82,11 @@ class AutoCompactor:
 class _Attempt:
     """One compaction, which fills in `result`."""
 
-    def __init__(self, state: CompactionState, ctx: CompactionContext, limit: int, result: Compacted) -> None:
+    def __init__(
+        self, state: CompactionState, ctx: CompactionContext, budget: int, limit: int, result: Compacted
+    ) -> None:
         self.state, self.ctx, self.limit, self.result = state, ctx, limit, result
-        self.given = state.messages
+        self.given, self.budget = state.messages, budget
         fixed = ctx.estimate([])
         # The provider or the user's estimator may count more tokens than the default estimate, which sizes
         # the parts. So the room is put in the default's terms.
@@ -133,14 +135,14 @@ class _Attempt:
         """A new summary of the old messages or, failing that, the summaries that were among them."""
         result = self.result
         result.strategy = "index"
-        if summarize:
+        if summarize or self.ctx.can_ask:
             writer = SummaryWriter(
                 summarize,
                 self.ctx,
                 prompt=PROMPT,
                 threshold=self.room,
                 words=_SUMMARY_WORDS,
-                input_tokens=None,
+                input_tokens=None if summarize else self.budget,
                 result_chars=_RESULT_CHARS,
             )
             try:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from turnlog import prices
 from turnlog.compaction.contract import CompactionContext
+from turnlog.compaction.summary_fields import REPLY_LIMITS
 
 _ASSUMED_WINDOW = 128_000  # of a model that is not listed, until a refusal says otherwise
 _SMALLEST_WINDOW = 1000
-_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 _COUNT = r"(\d[\d,]{2,10})"
 # How OpenAI, Anthropic, Gemini, vLLM, llama.cpp and xAI state the limit when they refuse a request.
 _STATED = re.compile(
@@ -38,5 +38,5 @@ def _window(ctx: CompactionContext) -> int:
 
 def _reply_limit(request: Mapping[str, object]) -> int:
     places = (request, request.get("generationConfig"), request.get("config"))
-    limits = [place.get(name) for place in places if isinstance(place, Mapping) for name in _REPLY_LIMITS]
+    limits = [place.get(name) for place in places if isinstance(place, Mapping) for name in REPLY_LIMITS]
     return max((limit for limit in limits if isinstance(limit, int)), default=0)

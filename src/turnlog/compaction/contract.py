@@ -128,6 +128,20 @@ class CompactionContext:
         """Make one summariser call. A store commits its receipt first, and its usage after."""
         return send()
 
+    @property
+    def can_ask(self) -> bool:
+        """Whether the turn sends through a client, which a compactor may then use too."""
+        return False
+
+    @property
+    def whole_context(self) -> Sequence[Message]:
+        """All that a continuation shows the model, held messages included."""
+        return ()
+
+    def ask_for_summary(self, prompt: str, *, continuing: bool) -> Summary:
+        """Send the prompt through the turn's client: after the whole context, or else on its own."""
+        raise InvalidOptions("there is no client to ask, as there is no turn")
+
     def resolve(self, awaitable: Awaitable[T]) -> T:
         """Wait, from a synchronous compactor, for something asynchronous. Cancellation ends the wait."""
         from turnlog.compaction.async_bridge import on_a_new_loop

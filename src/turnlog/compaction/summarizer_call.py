@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from turnlog import values
 from turnlog.compaction.contract import CompactionContext, Summarize, Summary, SummaryRequest
-from turnlog.errors import CompactionFailed, InvalidOptions, message_of, shown
+from turnlog.errors import CompactionFailed, InvalidOptions, TurnlogError, message_of, shown
 from turnlog.formats.replies.stop_reasons import ending_of
 from turnlog.values import Json
 
@@ -95,12 +95,25 @@ def ask(
             ctx.cancelled.check()
             if isinstance(error, InvalidOptions) or getattr(error, "code", None) == "CANCELLED":
                 raise
-            raise SummaryFailed(
-                "COMPACTION_GENERATION_FAILED",
-                f"the summariser raised {type(error).__name__}: {message_of(error)}",
-            ) from error
+            raise _failed(error) from error
 
     return ctx.model_call(request, send)
+
+
+def ask_client(prompt: str, ctx: CompactionContext, *, continuing: bool) -> Summary:
+    """Make the call through the turn's own client."""
+    try:
+        return ctx.ask_for_summary(prompt, continuing=continuing)
+    except TurnlogError as error:
+        if error.code not in ("PROVIDER_ERROR", "CONTEXT_OVERFLOW"):
+            raise
+        raise _failed(error) from error
+
+
+def _failed(error: Exception) -> SummaryFailed:
+    return SummaryFailed(
+        "COMPACTION_GENERATION_FAILED", f"the summariser raised {type(error).__name__}: {message_of(error)}"
+    )
 
 
 def _without_thinking(text: str) -> str:

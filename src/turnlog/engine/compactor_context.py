@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from turnlog import formats, values
@@ -11,6 +12,7 @@ from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing
 from turnlog.compaction.contract import CompactionContext, Summary, SummaryRequest
 from turnlog.compaction.plan import Plan
+from turnlog.compaction.summary_fields import for_a_summary
 from turnlog.engine.runtime import Resolve, drive
 from turnlog.engine.work import Parent
 from turnlog.errors import InvalidOptions, TurnlogError
@@ -24,6 +26,8 @@ from turnlog.projections.memo import Memo
 from turnlog.projections.receipts import named_fields
 from turnlog.projections.records import Progress, outcome_of
 from turnlog.projections.state import State
+from turnlog.tokens import estimate_messages, estimate_text
+from turnlog.values import Json
 
 T = TypeVar("T")
 
@@ -82,8 +86,18 @@ class StoredContext(CompactionContext):
 
     @property
     def can_ask(self) -> bool:
-        """Whether the turn sends through a client, which `ask` can then use."""
-        return self._parent.pending is not None
+        # Where the provider keeps the history, a request of a compactor's would become part of it.
+        pending = self._parent.pending
+        return pending is not None and not pending.options.format.is_partial(pending.options.fields)
+
+    @property
+    def whole_context(self) -> Sequence[Message]:
+        return self._plan.context
+
+    def ask_for_summary(self, prompt: str, *, continuing: bool) -> Summary:
+        asking = Message.user(prompt)
+        messages = [*self._plan.context, asking] if continuing else [asking.derived_from(*self._plan.offered)]
+        return self._ask(messages, partial(for_a_summary, with_tools=continuing))
 
     def ask(self, messages: Sequence[Message], **fields: Any) -> Summary:
         """Send these messages through the turn's client, with the fields of its call and then `fields`.
@@ -91,12 +105,15 @@ class StoredContext(CompactionContext):
         Messages that begin as the context does make a request that begins as the last one did, so the
         provider's cache serves it. A new message that quotes stored ones must be `derived_from` them.
         """
+        return self._ask(messages, lambda given: given | values.plain(fields, "the request"))
+
+    def _ask(self, messages: Sequence[Message], change: Callable[[Json], Json]) -> Summary:
         if (pending := self._parent.pending) is None:
             raise InvalidOptions("there is no client to ask, as the turn has not used `send` or `stream`")
         sender, options, format = pending.sender, pending.options, pending.options.format
         renderer = formats.Renderer(format.name, self._state.prefix_changed_at)
         rendering = renderer.render(messages, sending=True)
-        rendered = Outgoing.rendered(format, rendering, options.fields | values.plain(fields, "the request"))
+        rendered = Outgoing.rendered(format, rendering, change(options.fields))
         envelope = sender.seal(recording.with_edit(rendered, options.edit))
         draft = recording.Draft(format, self._state, Memo(), rendering, rendered, envelope.recorded)
 
@@ -113,7 +130,9 @@ class StoredContext(CompactionContext):
             if reply.error:
                 raise TurnlogError(reply.error.code, sender.hide_credentials(reply.error.message))  # type: ignore[arg-type]
             text = "".join([message.text for message in parse_all(reply.bodies, format.name)])
-            return Summary(text, reply.usage, reply.stop_reason)
+            return Summary(
+                text, reply.usage, reply.stop_reason, reply.model, reply.response_id, reply.raw_usage
+            )
 
         model = label(envelope.recorded.written.fields.get("model"))
         return self._call(
@@ -121,11 +140,16 @@ class StoredContext(CompactionContext):
             send,
             format=format.name,
             model=model,
+            message_tokens=estimate_messages(messages),
         )
 
     def model_call(self, request: SummaryRequest, send: Callable[[], Summary]) -> Summary:
         offered, position = self._plan.offered, self._state.position
-        return self._call(lambda batch: recording.record_summary(batch, request, offered, position), send)
+        return self._call(
+            lambda batch: recording.record_summary(batch, request, offered, position),
+            send,
+            message_tokens=estimate_text(request.system + request.prompt),
+        )
 
     def _call(
         self, record: Callable[[Batch], Receipt], send: Callable[[], Summary], **fields: Any
