@@ -1,7 +1,7 @@
 """Times turnlog beside its peers, interleaved in one run, and prints Markdown tables.
 
 pip install -e ".[bench]"
-python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [postgres] [features]
+python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [postgres] [features] [compaction]
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks.workload import Workload, busy_thread
 
 import turnlog
 
-PARTS = ("sqlite", "wire", "server", "busy", "growth", "erasure", "postgres", "features")
+PARTS = ("sqlite", "wire", "server", "busy", "growth", "erasure", "postgres", "features", "compaction")
 PEERS = ("openai-agents", "eventsourcing", "langgraph-checkpoint-postgres")
 
 
@@ -39,6 +39,9 @@ async def main() -> None:
     parser.add_argument("--folder", help="where the files go, which decides the disk that is synced")
     parser.add_argument(
         "--megabytes", type=int, nargs="+", default=[20, 200], help="the sizes of the stores to erase from"
+    )
+    parser.add_argument(
+        "--logs", type=Path, default=Path(__file__).parents[2] / "shared/corpus", help="for `compaction`"
     )
     options = parser.parse_args()
     parts = options.parts or ["sqlite", "growth"]
@@ -81,6 +84,10 @@ async def main() -> None:
                 from benchmarks import end_to_end
 
                 await end_to_end.run(targets["SQLite"], work, options.rounds)
+            elif part == "compaction":
+                from benchmarks import compaction
+
+                compaction.run(options.logs)
             elif part == "features":
                 from benchmarks import features
 

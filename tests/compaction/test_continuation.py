@@ -19,7 +19,7 @@ def two_turns():
 
         def run(format, *script, second="More. " * 600, **fields):
             chat = store.conversation("c", format=format)
-            chat.append(HISTORY_SO_FAR)
+            chat.append(HISTORY_SO_FAR, format="openai-chat")
             with Provider(Say("First.", input_tokens=2500), *script) as provider:
                 client = client_for(format, provider.url)
                 for text in ("One.", second):
@@ -90,7 +90,7 @@ def test_after_a_refusal_the_summariser_gets_less_than_was_refused(two_turns):
 async def test_a_stream_of_an_async_client(anyio_backend):
     with Provider(Say("They talked."), Say("Done.")) as provider:
         client = client_for("anthropic", provider.url, is_async=True)
-        async with AsyncStore(":memory:", compaction=AutoCompactor(2800)) as store:
+        async with AsyncStore(":memory:", compaction=AutoCompactor(2600)) as store:
             chat = store.conversation("c")
             await chat.append(HISTORY_SO_FAR)
             async with chat.turn("Go.") as turn, turn.stream(client, **fields_for("anthropic")) as call:

@@ -95,7 +95,9 @@ def test_with_a_price_the_bill_is_money_with_cache_reads_and_writes(store):
 def test_an_imported_reply_is_measured_too(store):
     chat = store.conversation("c")
     early = [user("Look."), calls("a"), result("a", "It is in deep/file.txt")]
-    chat.append([*early, *chatter(200), calls("b", path="deep/file.txt"), result("b")])
+    chat.append(
+        [*early, *chatter(90, padding=" And so on." * 4), calls("b", path="deep/file.txt"), result("b")]
+    )
     assert chat.rebuild(LayeredCompactor(1000)).lacking_calls == 1
     assert chat.rebuild(AutoCompactor(1000)).lacking_calls == 0
 

@@ -71,7 +71,8 @@ def apply(
     header = final(
         attempt,
         "complete",
-        sources=everything,
+        # The outcome holds the summary, whose writer may have seen held messages too.
+        sources=sources_of([*plan.offered, *(m for m in result.messages if not m.position)]),
         strategy=result.strategy,
         tokens_before=result.tokens_before,
         tokens_after=result.tokens_after,

@@ -96,7 +96,11 @@ class StoredContext(CompactionContext):
 
     def ask_for_summary(self, prompt: str, *, continuing: bool) -> Summary:
         asking = Message.user(prompt)
-        messages = [*self._plan.context, asking] if continuing else [asking.derived_from(*self._plan.offered)]
+        messages = (
+            [*self._plan.context, asking]
+            if continuing
+            else [asking.derived_from(*self._plan.context, *self._plan.offered)]
+        )
         return self._ask(messages, partial(for_a_summary, with_tools=continuing))
 
     def ask(self, messages: Sequence[Message], **fields: Any) -> Summary:
