@@ -1,7 +1,8 @@
 """Times turnlog beside its peers, interleaved in one run, and prints Markdown tables.
 
 pip install -e ".[bench]"
-python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [postgres] [features] [compaction]
+python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [files] [encryption]
+    [postgres] [features] [compaction]
 """
 
 import argparse
@@ -18,14 +19,26 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import against_peers, growth
+from benchmarks import against_peers, files, growth
 from benchmarks.against_peers import Race
 from benchmarks.stores import ON_SQLITE
 from benchmarks.workload import Workload, busy_thread
 
 import turnlog
 
-PARTS = ("sqlite", "wire", "server", "busy", "growth", "erasure", "postgres", "features", "compaction")
+PARTS = (
+    "sqlite",
+    "wire",
+    "server",
+    "busy",
+    "growth",
+    "erasure",
+    "files",
+    "encryption",
+    "postgres",
+    "features",
+    "compaction",
+)
 PEERS = ("openai-agents", "eventsourcing", "langgraph-checkpoint-postgres")
 
 
@@ -62,7 +75,7 @@ async def main() -> None:
             itertools.count(),
         )
         targets = {"SQLite": lambda: folder / f"{next(numbers)}.db"}
-        if {"postgres", "server", "features"} & set(parts):
+        if {"postgres", "files", "encryption", "server", "features"} & set(parts):
             sys.path.append(str(Path(__file__).parents[1]))
             from tests.postgres import Server
 
@@ -76,6 +89,10 @@ async def main() -> None:
                 from benchmarks import busy_server
 
                 await busy_server.run(targets, work)
+            elif part == "files":
+                files.space_and_memory(targets)
+            elif part == "encryption":
+                await files.cost_of_a_key(targets, work, options.rounds)
             elif part == "erasure":
                 from benchmarks import erasure
 

@@ -1,6 +1,6 @@
 """Tries to break a store, on both back ends, and prints what it did. It stops a part at its first failure.
 
-python scripts/torture.py [PART...] [--on sqlite] [--rounds 20] [--seed 7] [--minutes 5]
+python scripts/torture.py [PART...] [--on sqlite] [--rounds 20] [--seed 7] [--minutes 5] [--files] [--key]
 
 A failure names its seed. Rounds with threads or kills depend on timing too, so may need several tries.
 """
@@ -18,6 +18,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
+from tests.faults.options import use_files, use_key
 from tests.faults.parts import PARTS
 from tests.postgres import Server
 
@@ -33,10 +34,16 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, help="of each part on each back end; default: the long run")
     parser.add_argument("--seed", type=int, default=0, help="of the first round")
     parser.add_argument("--minutes", type=float, default=30, help="for each part on each back end, at most")
+    parser.add_argument("--files", action="store_true", help="put a shared file in users' messages")
+    parser.add_argument("--key", action="store_true", help="encrypt every store")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")
     logging.getLogger("turnlog").setLevel(logging.ERROR)  # it rightly warns of every fault
+    if options.files:
+        use_files()
+    if options.key:
+        use_key()
 
     failed = False
     for name, back_end in itertools.product(

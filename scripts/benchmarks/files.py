@@ -63,7 +63,10 @@ def _peak(read: Callable[[], object]) -> float:
 
 def _attached(data: bytes) -> dict[str, Any]:
     address = "data:application/pdf;base64," + base64.b64encode(data).decode()
-    return {"role": "user", "content": [{"type": "file", "file": {"filename": "a.pdf", "file_data": address}}]}
+    return {
+        "role": "user",
+        "content": [{"type": "file", "file": {"filename": "a.pdf", "file_data": address}}],
+    }
 
 
 def _turn(chat: Conversation, text: str, replace: str | None = None) -> str:
@@ -89,13 +92,13 @@ async def cost_of_a_key(targets: Targets, work: Workload, rounds: int) -> None:
                 "encrypted": partial(_agent_turns, new_target, work, in_cpu, encryption_key=os.urandom(32)),
             }
             plain, encrypted = (await interleaved(measures, rounds)).values()
-            rows.append([f"{name}: a turn, {unit}", figure(plain), figure(encrypted), f"{encrypted / plain:.2f}"])
+            rows.append(
+                [f"{name}: a turn, {unit}", figure(plain), figure(encrypted), f"{encrypted / plain:.2f}"]
+            )
     table(["", "no key", "with a key", "ratio"], rows)
 
 
-async def _agent_turns(
-    new_target: Callable[[], Any], work: Workload, in_cpu: bool, **options: Any
-) -> float:
+async def _agent_turns(new_target: Callable[[], Any], work: Workload, in_cpu: bool, **options: Any) -> float:
     """Turns of two calls and a tool, in a chat that grows to 400 messages."""
     peer, turns = Turnlog(new_target(), **options), iter(work.turns(400))
     await peer.agent_turn("c", next(turns))

@@ -44,9 +44,9 @@ class Peer:
 class Turnlog(Peer):
     name = "turnlog"
 
-    def __init__(self, target: Path | str) -> None:
+    def __init__(self, target: Path | str, **options: object) -> None:
         self.target = target
-        self.store = Store(target)
+        self.store = Store(target, **options)
         self.for_tasks: AsyncStore | None = None
 
     async def append(self, chat: str, messages: list[Json]) -> None:

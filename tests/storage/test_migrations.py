@@ -10,6 +10,7 @@ import pytest
 from tests import released
 from tests.faults.support import Child
 from tests.scripted import refused, user
+from tests.storage.test_files import PDF, stored_sizes, with_files
 from tests.tampering import Tables
 from turnlog import Store
 from turnlog.storage.postgres import schema as postgres_schema
@@ -153,3 +154,30 @@ def test_a_role_that_may_not_migrate_is_told_who_must(postgres, source):
     Store(target).close()
     with Store(as_worker) as store:
         assert store.conversation("c").append(user("hello")) == 1
+
+
+def test_a_process_of_the_release_neither_misreads_nor_strands_a_file(release, target):
+    release(OPEN)
+    with Store(target) as store:
+        chat = store.conversation("filed")
+        chat.append([with_files(PDF), user("And then?")])
+        old = "store.conversation('filed')"
+        assert release(f"{old}.context().render()") == release(f"{old}.fork('copy')") == "STORE_DAMAGED"
+        release("store.search('parcel')")
+        assert "filed" in [hit.conversation for hit in store.search("parcel")]
+        release(f"{old}.redact({chat.history()[0].id!r})")
+        assert bool(stored_sizes(target)) == (chat.history()[0].text != "[redacted]")
+        release("store.erase(conversation='filed')")
+        assert bool(stored_sizes(target)) == bool(chat.position())
+        assert store.verify().ok
+
+
+def test_a_store_of_the_release_is_encrypted_whole_and_the_release_is_shut_out(release, target):
+    release(OPEN)
+    heads = release("store.verify().heads")
+    with Store(target, readonly=True) as plain:
+        export = b"".join(plain.export(everything=True))
+    with Store(target, encryption_key=bytes(32)) as store:
+        assert release(APPEND) == "STORAGE_FAILED"
+        assert store.verify().heads == heads and store.verify().ok and store.search("shipped")
+        assert b"".join(store.export(everything=True)) == export

@@ -201,7 +201,7 @@ def test_a_writer_that_is_held_up_holds_up_no_other_conversation(store, chat, ta
 def test_an_erasure_that_waits_for_an_indexer_removes_its_entries(chat, target):
     chat.append([user("secret")])
     with psycopg.connect(target) as indexer, ThreadPoolExecutor() as threads:
-        indexer.execute("SELECT turnlog_index('c', 1, 0, 1, '{1}', '{0}', '{0}', '{secret}')")
+        indexer.execute("SELECT turnlog_add_terms('c', 1, 0, 1, '{1}', '{0}', '{0}', '{secret}')")
         assert indexer.execute("SELECT count(*) FROM turnlog_search").fetchall() == [(1,)]
         redaction = threads.submit(chat.redact, chat.history()[0].id)
         while not sql(target, "SELECT 1 FROM pg_locks WHERE NOT granted"):

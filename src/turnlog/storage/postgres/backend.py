@@ -166,7 +166,6 @@ class PostgresBackend(Backend):
             head.id,
             head.key,
             head.revision,
-            then=files.after_delete(head.id, head.key),
             on_lost_reply=lambda: lost.append(True),
         )
         if lost and not deleted:

@@ -3,8 +3,8 @@
 A file is shared between conversations, so it is sharded by its own id and counts its users. The lock on its
 row orders a writer that adds a user and an erasure that takes the last one away.
 
-Each function takes the result of the commit or the deletion that it goes with, so the two are one statement
-and one transaction. A commit that neither has a file nor erases a body calls none of them.
+`turnlog_change_files` takes the result of the commit that it goes with, so the two are one statement and one
+transaction. A commit that neither has a file nor erases a body does not call it.
 """
 
 from turnlog.log.rows import Commit
@@ -32,22 +32,34 @@ UPDATE turnlog_format SET file_salt = uuid_send(gen_random_uuid()) || uuid_send(
 
 {granted_like_events("turnlog_files", "turnlog_file_uses")}
 -- With no `_positions`, it releases the files of the whole conversation.
-CREATE FUNCTION turnlog_release_files(_done boolean, _id text, _key bigint, _positions bigint[])
-RETURNS boolean {_FUNCTION} AS $$
+CREATE FUNCTION turnlog_release_files(_id text, _key bigint, _positions bigint[])
+RETURNS void {_FUNCTION} AS $$
 DECLARE
     _file text;
     _users bigint;
 BEGIN
     FOR _file, _users IN
         WITH gone AS (
-            DELETE FROM turnlog_file_uses WHERE _done AND conversation = _id AND key = _key
+            DELETE FROM turnlog_file_uses WHERE conversation = _id AND key = _key
             AND (_positions IS NULL OR position = ANY (_positions)) RETURNING file
         ) SELECT file, count(*) FROM gone GROUP BY file ORDER BY file
     LOOP
         UPDATE turnlog_files SET users = users - _users WHERE id = _file;
         DELETE FROM turnlog_files WHERE id = _file AND users <= 0;
     END LOOP;
-    RETURN _done;
+END $$;
+
+-- A process of format 1 may still have the store open. Its erasures take their files too. It may index no
+-- more, since it would pass over a message with a file for good.
+ALTER FUNCTION turnlog_index RENAME TO turnlog_add_terms;
+ALTER FUNCTION turnlog_delete RENAME TO turnlog_delete_log;
+CREATE FUNCTION turnlog_delete(_id text, _key bigint, _revision bigint) RETURNS boolean {_FUNCTION} AS $$
+BEGIN
+    IF NOT turnlog_delete_log(_id, _key, _revision) THEN
+        RETURN false;
+    END IF;
+    PERFORM turnlog_release_files(_id, _key, NULL);
+    RETURN true;
 END $$;
 
 CREATE FUNCTION turnlog_change_files(
@@ -56,7 +68,7 @@ CREATE FUNCTION turnlog_change_files(
 ) RETURNS bigint {_FUNCTION} AS $$
 BEGIN
     IF _key <> 0 AND _released IS NOT NULL THEN
-        PERFORM turnlog_release_files(true, _id, _key, _released);
+        PERFORM turnlog_release_files(_id, _key, _released);
     END IF;
     IF _key <> 0 AND _files IS NOT NULL THEN
         INSERT INTO turnlog_files AS kept SELECT * FROM unnest(_files, _users, _data)
@@ -84,7 +96,3 @@ def after_commit(commit: Commit) -> Then | None:
         array(BIGINT, [position for file in files for position in file.positions]),
         array(TEXT, [file.id for file in files for _ in file.positions]),
     )
-
-
-def after_delete(id: str, key: int) -> Then:
-    return "turnlog_release_files", (id, key, None)

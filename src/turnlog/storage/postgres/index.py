@@ -27,7 +27,7 @@ class PostgresIndex(Index):
             rows = [row for entry in entries for row in _parts(entry)]
             kinds = (BIGINT, BIGINT, BIGINT, TEXT)
             columns = [array(kind, [row[n] for row in rows]) for n, kind in enumerate(kinds)]
-            self._connections.call("turnlog_index", gap.id, gap.key, gap.after, gap.last, *columns)
+            self._connections.call("turnlog_add_terms", gap.id, gap.key, gap.after, gap.last, *columns)
 
     def find(
         self, terms: Sequence[str], owner: str | None, conversation: str | None, limit: int
