@@ -25,15 +25,16 @@ def space_and_memory(targets: Targets) -> None:
 
 
 def _shared(target: Path | str) -> float:
-    """Each chat sends the file in another format, edits the next message and is forked."""
+    """Every fifth chat sends the file in another format, edits the next message and is forked."""
     Store(target).close()
     before, message = _bytes_on_disk(target), _attached(os.urandom(10**7))
     with Store(target) as store:
         for number in range(50):
             chat = store.conversation(f"c{number}", owner="ada")
             chat.append(message)
-            _turn(chat, "Or rather?", replace=_turn(chat, "And then?"))
-            chat.fork(f"fork{number}")
+            if number % 5 == 0:
+                _turn(chat, "Or rather?", replace=_turn(chat, "And then?"))
+                chat.fork(f"fork{number}")
     return (_bytes_on_disk(target) - before) / 10**7
 
 

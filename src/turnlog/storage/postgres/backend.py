@@ -200,7 +200,7 @@ class PostgresBackend(Backend):
         head, positions = replace(commit.head, id=self._id(commit.head)), [row.seq for row in commit.rows]
         salts, bodies = [row.salt for row in commit.rows], [row.body for row in commit.rows]
         given = array(BIGINT, positions), array(BYTEA, salts), array(BYTEA, bodies)
-        then = files.after_commit(replace(commit, head=head, erased=positions))
+        then = files.after_commit(replace(commit, head=head), positions)
         return bool(self._call("turnlog_replace_bodies", head.id, head.key, head.revision, *given, then=then))
 
     def watch(self, id: str, wake: Callable[[], object]) -> Callable[[], None] | None:

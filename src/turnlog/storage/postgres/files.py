@@ -4,8 +4,10 @@ A file is shared between conversations, so it is sharded by its own id and count
 row orders a writer that adds a user and an erasure that takes the last one away.
 
 `turnlog_change_files` takes the result of the commit that it goes with, so the two are one statement and one
-transaction. A commit that neither has a file nor erases a body does not call it.
+transaction. A commit that neither has a file nor erases a body touches none of these tables.
 """
+
+from collections.abc import Sequence
 
 from turnlog.log.rows import Commit
 from turnlog.storage.postgres.grants import granted_like_events
@@ -83,13 +85,14 @@ READ = "SELECT data FROM turnlog_files WHERE id = $1"
 Then = tuple[str, tuple[Value, ...]]  # a function, and what it takes after the result of another
 
 
-def after_commit(commit: Commit) -> Then | None:
-    if not (commit.files or commit.erased):
+def after_commit(commit: Commit, replaced: Sequence[int] = ()) -> Then | None:
+    """The events at `replaced` give up the files that they had."""
+    if not (commit.files or replaced):
         return None
     files = sorted(commit.files, key=lambda file: file.id)  # so that all writers lock them in one order
     return "turnlog_change_files", (
         commit.head.id,
-        array(BIGINT, commit.erased),
+        array(BIGINT, replaced),
         array(TEXT, [file.id for file in files]),
         array(BIGINT, [len(file.positions) for file in files]),
         array(BYTEA, [file.data for file in files]),

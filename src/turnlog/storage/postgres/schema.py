@@ -210,6 +210,12 @@ BEGIN
 END $$;
 """
 
+# The release is inside the commit, so that it also follows a redaction by a process of format 1.
+_COMMIT_RELEASING = _COMMIT.replace("CREATE", "CREATE OR REPLACE").replace(
+    "IF _erased IS NOT NULL THEN",
+    "IF _erased IS NOT NULL THEN PERFORM turnlog_release_files(_id, _key, _erased);",
+)
+
 # Format 1 had these, and kept no record of it.
 FORMAT_1 = {"log": _TABLES + _COMMIT + _REPAIR_HEAD + _DELETE + _INDEX}
 
@@ -217,7 +223,7 @@ MIGRATIONS: dict[str, str] = {
     **FORMAT_1,
     # A column and not a table, so that the grants on a store of format 1 cover it.
     "record_migrations": "ALTER TABLE turnlog_format ADD migrations text[] NOT NULL DEFAULT '{}'",
-    "files": files.TABLES,
+    "files": files.TABLES + _COMMIT_RELEASING,
     "encryption": encryption.FUNCTIONS,
     "catalog": catalog.TABLES,
     "views": views.VIEWS,
