@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import anthropic
 import httpx
@@ -31,7 +31,7 @@ class Api:
 
     format: Any
     history: str
-    fields: Json
+    fields: ClassVar[Json]
     http: Any = httpx2
 
     def __init__(self) -> None:
@@ -90,7 +90,10 @@ class Chat(Api):
 
 class Responses(Api):
     format, history = "openai-responses", "input"
-    fields = {"model": "m", "tools": [{"type": "function"} | function for function in _FUNCTIONS]}
+    fields: ClassVar[Json] = {
+        "model": "m",
+        "tools": [{"type": "function"} | function for function in _FUNCTIONS],
+    }
 
     def response(self, message: Json) -> Json:
         if isinstance(text := message.get("content"), str):
@@ -120,7 +123,7 @@ class Responses(Api):
 
 class Anthropic(Api):
     format, history = "anthropic", "messages"
-    fields = {"model": "m", "max_tokens": 1024, "tools": _FUNCTIONS}
+    fields: ClassVar[Json] = {"model": "m", "max_tokens": 1024, "tools": _FUNCTIONS}
 
     def connect(self, http: Any) -> Any:
         return anthropic.Anthropic(api_key="none", base_url="http://127.0.0.1", http_client=http)
@@ -161,8 +164,8 @@ class Anthropic(Api):
 
 class Gemini(Api):
     format, history, http = "gemini", "contents", httpx
-    fields = {"model": "m", "tools": [{"functionDeclarations": _FUNCTIONS}]}
-    config = {
+    fields: ClassVar[Json] = {"model": "m", "tools": [{"functionDeclarations": _FUNCTIONS}]}
+    config: ClassVar[Json] = {
         "system_instruction": SYSTEM,
         "tools": fields["tools"],
         "automatic_function_calling": {"disable": True},

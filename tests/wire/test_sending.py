@@ -188,17 +188,21 @@ def paused(text, streamed):
 
 @pytest.mark.parametrize("record", [True, False])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_a_paused_reply_goes_on(store, streamed, record):
+@pytest.mark.parametrize("extra", [[], [Message.user("It is Monday.")]])
+def test_a_paused_reply_goes_on(store, streamed, record, extra):
     chat = turnlog.as_async(store.conversation("c", format="anthropic"))
 
     async def run(client):
         async with chat.turn("Search for it.") as turn:
-            call = await ask(turn, client, streamed, model="m", max_tokens=9, record=record)
+            call = await ask(
+                turn, client, streamed, model="m", max_tokens=9, record=record, extra=iter(extra)
+            )
         return call.text, [await chat.replay(info.id, raw=True) for info in await chat.calls()]
 
     with Provider(paused("One. ", streamed), paused("Two. ", streamed), Say("Three.")) as provider:
         assert turnlog.drive(run(provider.anthropic())) == ("One. Two. Three.", provider.bodies)
     assert provider.received[2]["messages"][-1]["role"] == "assistant"
+    assert provider.bodies[2].count(b"Monday") == len(extra)
     assert provider.bodies[2].count(b"One. ") == provider.bodies[2].count(b"Two. ") == 1
 
 

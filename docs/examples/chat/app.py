@@ -46,12 +46,9 @@ async def answer(turn, approvals):
             async with turn.tool(wanted) as tool:
                 output = run_tool(wanted.name, wanted.arguments) if approved else "The user declined."
                 await tool.complete(output, error=not approved)
-        async with (
-            turn.call(model=model.name, system=SYSTEM, tools=TOOLS, stream=True) as call,
-            model.stream(call.request) as chunks,
-        ):
-            async for chunk in chunks:
-                await call.feed(chunk)
+        async with turn.stream(model.client, model=model.name, system=SYSTEM, tools=TOOLS) as call:
+            async for _ in call:
+                pass  # the text reaches every page through `follow`
         if not call.tool_calls:
             return
 

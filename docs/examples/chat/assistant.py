@@ -4,9 +4,10 @@ import json
 import os
 import re
 import uuid
-from contextlib import aclosing, asynccontextmanager
 
 import anyio
+import httpx2
+import openai
 
 from turnlog import summarizers
 
@@ -34,15 +35,8 @@ class RealModel:
     compact_at = 60_000
 
     def __init__(self, name):
-        import openai
-
-        self.name, self._client = name, openai.AsyncOpenAI()
-        self.summarize = summarizers.openai(self._client, name)
-
-    @asynccontextmanager
-    async def stream(self, request):
-        async with await self._client.chat.completions.create(**request) as chunks:
-            yield chunks
+        self.name, self.client = name, openai.AsyncOpenAI()
+        self.summarize = summarizers.openai(self.client, name)
 
 
 STORY = (
@@ -56,14 +50,21 @@ STORY = (
 
 
 class ScriptedModel:
-    """It streams Chat Completions chunks, and knows three things: orders, refunds and one story."""
+    """It answers the SDK in place of a server, and knows three things: orders, refunds and one story."""
 
     name = "scripted"
     compact_at = 700
     _pace = float(os.environ.get("CHAT_PACE", "0.06"))  # seconds a word
 
-    def stream(self, request):
-        return aclosing(self._chunks(request["messages"][-1]))
+    def __init__(self):
+        http = httpx2.AsyncClient(transport=httpx2.MockTransport(self._respond))
+        self.client = openai.AsyncOpenAI(api_key="none", base_url="http://127.0.0.1/v1", http_client=http)
+
+    def _respond(self, request):
+        chunks = self._chunks(json.loads(request.content)["messages"][-1])
+        return httpx2.Response(
+            200, content=(f"data: {json.dumps(chunk)}\n\n".encode() async for chunk in chunks)
+        )
 
     async def summarize(self, request):
         async for word in self._words("The customer chatted with the bookshop. Their last order is 1042."):

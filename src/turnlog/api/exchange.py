@@ -3,12 +3,13 @@
 That is usually one. A refusal for size or a paused reply is followed by another, with a receipt of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from turnlog.api.call import AsyncCall
 from turnlog.commands.outgoing import Outgoing
 from turnlog.engine.handle import Handle
 from turnlog.errors import TurnlogError
+from turnlog.formats.base import origins
 from turnlog.formats.profiles import profile_for
 from turnlog.log.format_table import FormatName
 from turnlog.log.messages import shared_bodies
@@ -35,6 +36,8 @@ class Exchange:
         format = format_for(self.client, format, chat.format)
         if not (fields.get("profile") or chat.profile):
             fields = {**fields, "profile": profile_for(fields.get("model"), self.client.address)}
+        if isinstance(fields.get("extra"), Iterator):  # each call reads it
+            fields["extra"] = list(fields["extra"])
         self._make_call = lambda: make_call(format, **fields)
         self._streamed = streamed
         self._refusals: list[tuple[Exception, int]] = []  # each with the size of the request that got it
@@ -125,7 +128,7 @@ class Exchange:
         return True
 
     def _go_on(self) -> bool:
-        if self.call._stop_reason != "pause_turn" or len(self._paused) == MOST_PAUSES:
+        if self.call.stop_reason != "pause_turn" or len(self._paused) == MOST_PAUSES:
             return False
         self._paused.append(self.call)
         self._refusals.clear()
@@ -138,13 +141,23 @@ class Exchange:
         return call
 
     def _seal(self, request: Outgoing) -> Outgoing:
-        if self._paused and not self._next._follows_context:
-            said = [message for call in self._paused for message in call._reply_messages or ()]
-            field = request.format.history_field
-            request = request.changed_to(
-                {**request.fields, field: request.decoded[field] + shared_bodies(said)}
-            )
+        if self._paused:
+            request = self._ending_in_paused_replies(request)
         self._envelope = self.client.seal(request, streamed=self._streamed)
         if self._refusals and len(self._envelope.recorded.body) >= self._refusals[-1][1]:
             raise self._refusals[-1][0]  # nothing has made it smaller, so it would be refused again
         return self._envelope.recorded
+
+    def _ending_in_paused_replies(self, request: Outgoing) -> Outgoing:
+        """The model goes on from the last message, so its replies follow any `extra` ones."""
+        items, paused = request.items or (), {call._started.seq for call in self._paused}
+        if self._next._follows_context:
+            said = [item for item in items if origins(item)[0].header.work in paused]
+        else:  # the request is rendered without them
+            said = [message for call in self._paused for message in call._reply_messages or ()]
+        if not said or said[-1] is items[-1]:
+            return request
+        rest = [item for item in items if origins(item)[0].header.work not in paused]
+        return request.changed_to(
+            {**request.fields, request.format.history_field: shared_bodies(rest + said)}
+        )

@@ -49,7 +49,7 @@ class AsyncStream:
     @property
     def stop_reason(self) -> str | None:
         """Why the reply ended, once it has."""
-        return self._exchange.call._stop_reason
+        return self._exchange.call.stop_reason
 
     async def __aenter__(self) -> Self:
         await self._exchange.open()

@@ -11,7 +11,7 @@ from turnlog import formats, values
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.base import Format, Rendering
 from turnlog.log import bodies
-from turnlog.log.events import DerivedHeader
+from turnlog.log.events import DerivedHeader, MessageHeader
 from turnlog.log.messages import Message, body_of, shared_bodies
 from turnlog.values import Json
 
@@ -39,9 +39,16 @@ class Outgoing:
         return sent
 
     @staticmethod
-    def rendered(format: Format, rendering: Rendering, fields: Json) -> "Outgoing":
+    def rendered(
+        format: Format, rendering: Rendering, fields: Json, last: Sequence[Message] = ()
+    ) -> "Outgoing":
+        """`last` is how the request before began. A system prompt that is the same is not parsed again."""
         fields = dict(format.request(rendering, fields))
-        preamble = [formats.parse(body, format.name) for body in fields.pop(format.history_field, ())]
+        known = {m.wire: m for m in last if type(m.header) is MessageHeader and not (m.position or m.sources)}
+        preamble = [
+            known.get(values.encode(body)) or formats.parse(body, format.name)
+            for body in fields.pop(format.history_field, ())
+        ]
         return Outgoing(format, fields, [*preamble, *rendering.items] if preamble else rendering.items)
 
     @cached_property

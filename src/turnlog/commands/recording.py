@@ -93,7 +93,7 @@ def _render(
     prefix_changed_at: int,
 ) -> Draft:
     rendering = memo.render(state, format.name, call, prefix_changed_at, sending=True)
-    rendered = Outgoing.rendered(format, rendering, call.fields)
+    rendered = Outgoing.rendered(format, rendering, call.fields, memo.last_sent.items[:1])
     return Draft(format, state, memo, rendering, rendered, with_edit(rendered, edit), prefix_changed_at)
 
 
@@ -233,10 +233,12 @@ def _history(
             batch, memo, DerivedHeader(role=item.role, format=item.format, sources=sources), item.wire
         )
 
-    return [
+    kept = known if known <= len(items) and all(map(operator.is_, last_items, items)) else 0
+    added = [
         header if (header := item.header).seq and not header.flags & erased else holder(index, item)
-        for index, item in enumerate(items)
+        for index, item in enumerate(items[kept:], kept)
     ]
+    return [*last_headers[:kept], *added]
 
 
 def _keep(batch: Batch, memo: Memo, header: DerivedHeader | FieldsHeader, body: bytes) -> Header:

@@ -115,9 +115,12 @@ class StoredContext(CompactionContext):
         if (pending := self._parent.pending) is None:
             raise InvalidOptions("there is no client to ask, as the turn has not used `send` or `stream`")
         sender, options, format = pending.sender, pending.options, pending.options.format
-        renderer = formats.Renderer(format.name, self._state.prefix_changed_at)
-        rendering = renderer.render(messages, sending=True)
-        rendered = Outgoing.rendered(format, rendering, change(options.fields))
+        state, fields = self._state, change(options.fields)
+        renderer = formats.Renderer(
+            format.name, state.prefix_changed_at, options.profile, state.attempt is not None
+        )
+        rendering = renderer.render(messages, sending=True, fields=fields)
+        rendered = Outgoing.rendered(format, rendering, fields)
         envelope = sender.seal(recording.with_edit(rendered, options.edit))
         draft = recording.Draft(format, self._state, Memo(), rendering, rendered, envelope.recorded)
 

@@ -1,5 +1,6 @@
 """The credentials that a request's body can hold: those that the provider passes on to a tool's server."""
 
+import re
 from typing import Any
 
 from turnlog.values import Json
@@ -15,43 +16,42 @@ _PLACES = (
     "tools.*.container.network_policy.domain_secrets.*.value",
     "data_sources.*.parameters.authentication.*",  # Azure OpenAI
     "tools.*.mcpServers.*.streamableHttpTransport.headers.*",  # Gemini
-    "tools.*.*.apiKey",
+    "tools.*.exaAiSearch.apiKey",
+    "tools.*.parallelAiSearch.apiKey",
     "tools.*.retrieval.externalApi.*.*.apiKeyString",
     "tools.*.retrieval.externalApi.authConfig.*.accessToken",
     "tools.*.retrieval.externalApi.authConfig.*.idToken",
 )
 
 
-def _folded(name: str) -> str:
-    """Gemini takes each name in camel case and in snake case."""
-    return name.replace("_", "").lower()
+def _tree(places: tuple[str, ...]) -> Json:
+    """The paths with what they share merged. Gemini takes each name in snake case too."""
+    tree: Json = {}
+    for place in places:
+        branch = tree
+        for name in place.split("."):
+            following = branch.setdefault(name, {})
+            branch[re.sub("[A-Z]", r"_\g<0>", name).lower()] = branch = following
+    return tree
 
 
-_PATHS = [_folded(place).split(".") for place in _PLACES]
+_TREE = _tree(_PLACES)
 
 
 def withhold(fields: Json) -> tuple[Json, list[str]]:
     """A request's fields with a mark in place of each credential, and those credentials."""
     found: list[str] = []
 
-    def without(value: Any, path: list[str]) -> Any:
-        if not path:
-            if not isinstance(value, str):
-                return value
+    def without(value: Any, tree: Json) -> Any:
+        if not tree and isinstance(value, str):
             found.append(value)
             return WITHHELD
-        step, rest = path[0], path[1:]
-        if isinstance(value, list) and step == "*":
-            return [without(item, rest) for item in value]
-        if isinstance(value, dict):
-            return {
-                key: without(item, rest) if step in ("*", _folded(key)) else item
-                for key, item in value.items()
-            }
-        return value
+        if isinstance(value, list) and "*" in tree:
+            return [without(item, tree["*"]) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "*" in tree:
+            value = {key: without(item, tree["*"]) for key, item in value.items()}
+        return value | {key: without(value[key], tree[key]) for key in tree.keys() & value.keys()}
 
-    names = {_folded(name) for name in fields}
-    for path in _PATHS:
-        if path[0] in names:
-            fields = without(fields, path)
-    return fields, found
+    return without(fields, _TREE), found
