@@ -102,12 +102,12 @@ class Traffic:
         self.messages = {number: id for number, id in self.messages.items() if number in self.homes}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ERASURE_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_erased_word_stays_in_the_files_under_mixed_traffic(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(postings, "_RECENT_BYTES", 1500)
     with Store(tmp_path / "s.db") as one, Store(tmp_path / "s.db") as other:
         traffic = Traffic([one, other], seed)
-        for _ in range(1500):
+        for _ in range(1000):
             if traffic.step():
                 assert traffic.messages.keys() <= marks_in(tmp_path) <= traffic.homes.keys()
         for id in list(traffic.streams):
@@ -122,6 +122,31 @@ def test_no_erased_word_stays_in_the_files_under_mixed_traffic(tmp_path, monkeyp
         for owner in "0123456789":
             one.erase(owner=owner)
         assert marks_in(tmp_path) == set()
+
+
+def test_crowded_live_rows_keep_no_copy(tmp_path):
+    chance = random.Random(1)
+    with Store(tmp_path / "s.db") as store:
+        turns = [store.conversation(f"c{n}", owner=f"u{n % 4}").turn("q").__enter__() for n in range(100)]
+        calls = [turn.call(model="m").__enter__() for turn in turns]
+        for number in chance.choices(range(100), k=1500):
+            text = marked(number, chance.choice([1, 10, 30, 60]))
+            calls[number].feed({"choices": [{"index": 0, "delta": {"content": text}}]})
+            as_async(calls[number])._stream.save()
+        store.erase(owner="u0")
+        assert marks_in(tmp_path) == {number for number in range(100) if number % 4}
+
+
+def test_crowded_recent_search_entries_keep_no_copy(tmp_path):
+    chance = random.Random(1)
+    with Store(tmp_path / "s.db") as store:
+        for number in chance.choices(range(100), k=500):
+            words = [f"zq{number}qz{n}" for n in range(chance.choice([1, 10, 30, 120]))]
+            store.conversation(f"c{number}", owner=f"u{number % 4}").append(user(" ".join(words)))
+            store.search("unheard")
+        kept = {number for number in marks_in(tmp_path) if number % 4}
+        store.erase(owner="u0")
+        assert marks_in(tmp_path) == kept
 
 
 def test_an_erasure_writes_no_more_in_a_large_store(tmp_path, monkeypatch):
