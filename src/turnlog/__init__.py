@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from turnlog.api.adapters import drive as drive
     from turnlog.api.call import AsyncCall as AsyncCall
     from turnlog.api.conversation import AsyncConversation as AsyncConversation
+    from turnlog.api.recording import recorded as recorded
     from turnlog.api.store import AsyncStore as AsyncStore
     from turnlog.api.stream import AsyncStream as AsyncStream
     from turnlog.api.sync.call import Call as Call
@@ -116,6 +117,7 @@ _NAMES = {
     "api.adapters": ("as_async", "drive"),
     "api.call": ("AsyncCall",),
     "api.conversation": ("AsyncConversation",),
+    "api.recording": ("recorded",),
     "api.store": ("AsyncStore",),
     "api.sync.call": ("Call",),
     "api.sync.conversation": ("Conversation",),

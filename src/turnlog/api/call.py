@@ -86,6 +86,7 @@ class AsyncCall(NestedWork[CallHeader]):
         self._seal: Callable[[Outgoing], Outgoing] | None = None
         self._earlier_text = ""  # of the paused replies that this one goes on from
         self._was_too_long = False
+        self._is_sent = False  # a recorded client has seen its request leave, and not fail
         self._stop_reason: str | None = None
 
     @property
@@ -277,7 +278,7 @@ class AsyncCall(NestedWork[CallHeader]):
 
     async def _settle_cut(self, status: Status, failure: Failure | None, **fields: Any) -> None:
         self._was_too_long = fields.get("overflow", False)
-        failure = self._sender.fit_to_store(failure) if self._sender else failure
+        failure = self._without_credentials(self._sender.fit_to_store(failure) if self._sender else failure)
         try:
             with suppress(TurnlogError):  # a request that is no longer JSON was never sent in that state
                 await self._amend()
@@ -299,14 +300,6 @@ class AsyncCall(NestedWork[CallHeader]):
         """Record the request as it now stands, if the caller has changed it in place."""
         if request := self._changed_request():
             await self._record(request)
-
-    async def _record_body(self, body: bytes, format: str) -> None:
-        """Make these bytes the receipt. A framework built them from the request, in a provider's format."""
-        self._check_open()
-        rendered, target = self._draft.rendered, formats.get(format)
-        known = rendered if target is self._format else Outgoing(target, rendered.fields, rendered.items)
-        await self._record(known.changed_to(body))
-        self._request = None
 
     async def _record(self, request: Outgoing) -> None:
         draft = self._draft

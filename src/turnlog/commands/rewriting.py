@@ -168,6 +168,7 @@ class Rewrite:
         if self._last.has_erased_text and any(map(is_erased, gone)):
             read = message.header
             header = DerivedHeader(role=read.role, format=read.format, tokens=read.tokens, stamp=_SUMMARY)
+            header.sources = sources_of(filter(is_erased, gone))
             self._list.append(as_message(self._batch.add(header), b""))
             self._stay += gone
         else:

@@ -1,6 +1,7 @@
 """What a call, or a compactor that runs before it, needs of the client that will send its request."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +10,16 @@ from turnlog.commands.calls import CallOptions
 from turnlog.commands.outgoing import Outgoing
 from turnlog.log.events import Failure
 from turnlog.values import Json
+
+WITHHELD = "[credential]"
+_SHORTEST_KEY = 8  # a shorter one, such as "none" for a local server, is a word that errors may use anyway
+
+
+def hidden(text: str, credentials: Iterable[object]) -> str:
+    for credential in credentials:
+        if isinstance(credential, str) and len(credential) >= _SHORTEST_KEY:
+            text = text.replace(credential, WITHHELD)
+    return text
 
 
 class Envelope(Struct, frozen=True):

@@ -5,14 +5,16 @@ from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnlog.commands import queueing
 from turnlog.commands.batch import Batch
 from turnlog.commands.settling import check_claim, recover, settle
+from turnlog.engine import scopes
 from turnlog.engine.commit_loop import Command, Write
 from turnlog.engine.handle import Handle
 from turnlog.engine.leases import Lease, PendingSettlement, warn
-from turnlog.engine.sender import PendingCall
+from turnlog.engine.sender import PendingCall, hidden
 from turnlog.errors import TurnlogError
 from turnlog.log.events import Failure, Status, WorkHeader
 from turnlog.log.lifecycle import Claim, holds, is_outermost, status_for_exception
@@ -55,6 +57,9 @@ class Work(Generic[W]):
         self._ended = False
         self._in_doubt_after = 0  # the log's position when a start was decided that may not have committed
         self._lease: Lease | None = None
+        self._credentials: frozenset[str] = (
+            frozenset()
+        )  # of the requests that recorded clients sent inside it
         self._queued_at_end: tuple[Message, ...] = ()
 
     @property
@@ -115,7 +120,7 @@ class Work(Generic[W]):
 
         write: Write[C] = Write(chat.id, chat.owner, start_with_lease, self._began)
         try:
-            return await chat.runtime.write(write)
+            claim = await chat.runtime.write(write)
         except BaseException as error:
             if decision := write.decision:  # it may be in the log, and no block will be left to settle it
                 self._claim, self._in_doubt_after = decision.value, decision.batch.log.head.position
@@ -123,6 +128,8 @@ class Work(Generic[W]):
                     if not isinstance(error, Exception):  # storage that has just failed is not waited for
                         await self._abandon(*status_for_exception(error))
             raise
+        scopes.enter(self)
+        return claim
 
     async def _end(self, end: Command[T], then: Callable[[T], object] | None = None) -> None:
         """Commit the command that ends or pauses the work, if the claim still holds."""
@@ -139,7 +146,11 @@ class Work(Generic[W]):
         await self._chat.write(end_if_held, ended)
 
     async def _abandon(self, status: Status, failure: Failure | None) -> None:
+        failure = self._without_credentials(failure)
         await self._end(lambda batch: self._settle(batch, status, failure), self._keep_queued)
+
+    def _without_credentials(self, failure: Failure | None) -> Failure | None:
+        return failure and replace(failure, message=hidden(failure.message, self._credentials))
 
     def _keep_queued(self, queued: tuple[Message, ...]) -> None:
         self._queued_at_end = queued
@@ -166,6 +177,8 @@ class Work(Generic[W]):
                 self._settle_later(*status_for_exception(error))
 
     def _settle_later(self, status: Status, failure: Failure | None) -> None:
+        failure = self._without_credentials(failure)
+
         def settle_if_held(batch: Batch) -> bool:
             if holds(batch.state, self._claimed):
                 self._settle(batch, status, failure)

@@ -32,6 +32,15 @@ class SentRequest(Struct, frozen=True):
     call: int = 0  # the call's position
 
 
+class SpelledHistory(NamedTuple):
+    """The history of a request that a program built itself. The next one mostly extends it."""
+
+    wires: list[bytes]
+    items: list[Message]  # one for each
+    reach: int  # how far into the stored messages they go
+    position: int  # of the last of those
+
+
 class _Rendered(NamedTuple):
     renderer: formats.Renderer
     messages: list[Message]  # the shared list that it has read from
@@ -44,6 +53,7 @@ class Memo:
     def __init__(self) -> None:
         self.last_sent = SentRequest()  # set only once its call is committed
         self.held = Held()  # likewise
+        self.last_spelled = SpelledHistory([], [], 0, 0)
         self._lock = threading.Lock()
         self._rendered: dict[tuple[str, Profile | None], _Rendered] = {}  # by format and profile
         self._parts: list[Record] = []  # the shared list that `_by_body` indexes

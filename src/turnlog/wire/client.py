@@ -8,13 +8,11 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from turnlog.commands.outgoing import Outgoing
-from turnlog.engine.sender import Envelope, Sender
+from turnlog.engine.sender import Envelope, Sender, hidden
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.log.format_table import FormatName
 from turnlog.values import Json
-from turnlog.wire.credentials import WITHHELD, withhold
-
-_SHORTEST_KEY = 8  # a shorter one, such as "none" for a local server, is a word that errors may use anyway
+from turnlog.wire.credentials import withhold
 
 
 async def settled(value: Any) -> Any:
@@ -90,10 +88,7 @@ class Client(Sender):
 
     def hide_credentials(self, text: str) -> str:
         keys = [getattr(self._sdk, name, None) for name in ("api_key", "auth_token", "access_token")]
-        for key in (*keys, *self._withheld):
-            if isinstance(key, str) and len(key) >= _SHORTEST_KEY:
-                text = text.replace(key, WITHHELD)
-        return text
+        return hidden(text, (*keys, *self._withheld))
 
 
 def model_in(fields: Json) -> str:

@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
+from turnlog.engine.sender import WITHHELD
 from turnlog.values import Json
-
-WITHHELD = "[credential]"
 
 # Each is the path to a credential. `*` is every item of a list, or every value of an object.
 _PLACES = (

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import AbstractContextManager
 from types import EllipsisType
 from typing import Any, Literal, overload
 
 import turnlog
-from turnlog.api.blocking import iterate
+from turnlog.api.blocking import enter, iterate
 from turnlog.api.conversation import AsyncConversation
 from turnlog.api.sync.call import Call
 from turnlog.api.sync.turn import Turn
@@ -208,6 +209,14 @@ class Conversation:
         ...     call.complete("Tomorrow.")
         """
         return Turn(self._inner.mirror_turn(messages, format=format, timeout=timeout))
+
+    def recording(self) -> AbstractContextManager[None]:
+        """A block in which each model request of a `recorded` client becomes a call of this conversation.
+
+        >>> with chat.recording():
+        ...     pass  # the program's own loop
+        """
+        return enter(self._inner.recording())
 
     def pop(self) -> Message | None:
         """Take the last message off the context and give it, in one event. The log still has it.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 
 from turnlog import checks, formats
 from turnlog.api.topics.base import Topic
@@ -10,6 +11,7 @@ from turnlog.api.turn import AsyncTurn
 from turnlog.commands import mirroring
 from turnlog.commands.batch import Batch
 from turnlog.commands.mirroring import Mirrored, MirroredTurn
+from turnlog.engine import scopes
 from turnlog.engine.handle import Handle
 from turnlog.errors import InvalidOptions, shown
 from turnlog.log.events import TurnHeader
@@ -59,6 +61,23 @@ class Mirroring(Topic):
             return mirroring.start_turn(batch, chat.engine.cache.memo(batch.log.head), bodies, name)
 
         return _Turn(chat, opening, checks.seconds("timeout", timeout))
+
+    @asynccontextmanager
+    async def recording(self) -> AsyncIterator[None]:
+        """A block in which each model request of a `recorded` client becomes a call of this conversation.
+
+        >>> async with chat.recording():
+        ...     pass  # the program's own loop
+        """
+        from turnlog.api.recording import Recording
+
+        scopes.enter(block := Recording(self._chat, Mirroring))
+        try:
+            yield
+        except BaseException as error:
+            await block.close(error)
+            raise
+        await block.close(None)
 
 
 class _Turn(AsyncTurn):
