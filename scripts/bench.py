@@ -29,6 +29,7 @@ import turnlog
 PARTS = (
     "sqlite",
     "wire",
+    "recording",
     "server",
     "busy",
     "growth",
@@ -105,6 +106,10 @@ async def main() -> None:
                 from benchmarks import compaction
 
                 compaction.run(options.logs)
+            elif part == "recording":
+                from benchmarks import recording
+
+                await recording.run(targets["SQLite"], work, options.rounds)
             elif part == "features":
                 from benchmarks import features
 
