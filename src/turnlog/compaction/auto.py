@@ -26,10 +26,11 @@ from turnlog.tokens import estimate_messages
 
 _THRESHOLD = 0.8  # of the budget. The rest allows for what an estimate misses.
 # What a compaction leaves, as shares of the room beside the system prompt, the tools and held messages.
-_INDEX, _TAIL, _USER_WORDS, _LATEST_STEP = 0.16, 0.05, 0.05, 0.3
+_INDEX, _TAIL, _USER_WORDS, _LATEST_STEP = 0.3, 0.05, 0.05, 0.3
 _SIZED_FOR = 100_000  # with more room than this, what is left behind grows no further
+_LARGEST_INDEX = 7000  # tokens
 _SUMMARY_WORDS = 1000
-_RESULT_CHARS = 2000  # of each tool result, for the summariser
+_RESULT_CHARS = 1000  # of each tool result, for the summariser
 
 _GONE = "[Earlier messages have been taken out of this context.]"
 _RECALL = " The `recall` tool gives any of them back word for word: search by words, or give a #handle."
@@ -104,7 +105,7 @@ class _Attempt:
         summaries = self._summaries(summarize, old, conversation)
         lists, indexes = _stamped(old, "user_words"), _stamped(old, "index")
         words = recent_words(lists, conversation, int(self.room * _USER_WORDS))
-        index = NameIndex(int(self.room * _INDEX)).text(indexes, conversation)
+        index = NameIndex(min(int(self.room * _INDEX), _LARGEST_INDEX)).text(indexes, conversation)
         opening = _GONE + _RECALL * self.ctx.offers("recall")
         from_user = [message for message in conversation if message.role == "user"]
         self.result.messages = [

@@ -51,7 +51,7 @@ class SummaryRequest(Struct, frozen=True):
 
     @property
     def prompt(self) -> str:
-        return "".join(part if isinstance(part, str) else part.text for part in self.segments)
+        return "".join([part if isinstance(part, str) else part.text for part in self.segments])
 
 
 class Summary(Struct, frozen=True):

@@ -33,7 +33,8 @@ _LONGEST = 200
 
 _WRITTEN_WEIGHT = 4.0  # what the user or the model wrote comes up again more often than what a tool returned
 _CROWD = 50  # a message with many more names than this is a listing, in which each one means less
-_READ_PER_TOKEN = 150  # characters of the newest messages that are searched, for each token of the index
+# Only the newest characters are searched, and each message counts as some more, which bounds the time.
+_MOST_READ, _EACH_MESSAGE = 1_000_000, 600
 
 
 class NameIndex:
@@ -61,15 +62,15 @@ class NameIndex:
         return self._listing(self._chosen())
 
     def _mentions(self, messages: Sequence[Message]) -> Iterator[tuple[int, bool, set[str]]]:
-        unread = self._tokens * _READ_PER_TOKEN
+        unread = _MOST_READ
         for message in reversed(messages):
             if unread <= 0:
                 return
             text = words.searched_text(message)
             # One huge message is read at its two ends, and leaves the others their share.
-            if len(text) > (most := self._tokens * _READ_PER_TOKEN // 4):
+            if len(text) > (most := _MOST_READ // 4):
                 text = f"{text[: most // 2].rpartition(' ')[0]} {text[-most // 2 :].partition(' ')[2]}"
-            unread -= len(text)
+            unread -= len(text) + _EACH_MESSAGE
             if names := self._names(_LINE_NUMBER.sub("", text) if message.header.results else text):
                 yield original_of(message), not message.header.results, names
 

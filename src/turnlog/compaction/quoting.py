@@ -26,7 +26,7 @@ class Entry(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return "".join(part if isinstance(part, str) else part.text for part in self.segments)
+        return "".join([part if isinstance(part, str) else part.text for part in self.segments])
 
     @property
     def tokens(self) -> int:
@@ -78,7 +78,8 @@ def _placeholder(message: Message, file: Part) -> Entry:
 
 def _clipped(message: Message, text: str, room: int, chars: int | None = None) -> tuple[Segment, ...]:
     """The text, or only its start and end if it is too long. Requests and conclusions tend to be there."""
-    keep = min(len(text) * room // max(estimate_text(text), room), chars or len(text))
+    size = estimate_text(text) if 3 * len(text) > room else room  # no character is three tokens
+    keep = min(len(text) * room // max(size, room), chars or len(text))
     if keep == len(text):
         return (Quote(message, text),)
     head = keep if keep == chars else keep * 3 // 4

@@ -16,7 +16,7 @@ from turnlog.compaction.summarizer_call import SummaryFailed, ask, ask_client, u
 from turnlog.compaction.words import count_words, first_words
 from turnlog.formats import is_overflow
 from turnlog.log.events import Stamp, Usage
-from turnlog.log.messages import Flag, Message
+from turnlog.log.messages import Flag, Message, shared_bodies
 
 HEADING = "[Conversation Summary]\n"
 PROMPT = (
@@ -192,6 +192,7 @@ class SummaryWriter:
         return "\n\n".join(entry.text for entry in so_far)
 
     def _entries(self, messages: Sequence[Message]) -> list[Entry]:
+        shared_bodies(messages)  # Decoding them together is quicker than one by one.
         return list(entries(messages, room=self._room, result_chars=self._result_chars))
 
     def _bounded(self, text: str, target: int, *, most: int) -> str:

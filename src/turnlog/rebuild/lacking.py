@@ -76,6 +76,7 @@ class Losses:
         self._losses: list[_Loss | None] = [None]  # and what it became
         self._read = 0
         self._taken: set[str] = set()  # on any branch
+        self._names: dict[int, set[str]] = {}  # of what the last compaction left, by position
         self._texts: dict[int, str] = {}  # of the context's messages, by position
 
     def follow(self, log: Log, state: State, call: str) -> None:
@@ -110,8 +111,10 @@ class Losses:
 
     def _taken_at(self, log: Log, position: int) -> set[str]:
         before, after = log.state(position - 1).messages, log.state(position).messages
-        kept = {message.position for message in after}
-        names = _all_names(m for m in before if m.position not in kept) - _all_names(after)
+        known = self._names
+        self._names = {m.position: known.get(m.position) or names_in(_text(m)) for m in after}
+        gone = (known.get(m.position) or names_in(_text(m)) for m in before if m.position not in self._names)
+        names = set[str]().union(*gone).difference(*self._names.values())
         self._taken |= names
         return names
 
@@ -128,10 +131,6 @@ def _text(message: Message) -> str:
     """What a model can read of a message. Old thinking is left out of requests, so it is left out here."""
     others = (part.text for part in message.parts if part.kind in ("compaction", "file", "other"))
     return "\n".join([words.searched_text(message), *others])
-
-
-def _all_names(messages: Iterable[Message]) -> set[str]:
-    return names_in("\n".join(map(_text, messages)))
 
 
 def _holds(text: str, name: str) -> bool:
