@@ -50,7 +50,9 @@ def _matched_to_offered(
     unused = {id(message) for message in offered}
     returned = {id(message) for message in messages}
     alike: dict[tuple[bytes, str], list[Message]] = {}
-    has_copies = any(id(message) not in unused and not message.stamp for message in messages)
+    has_copies = len(returned) < len(messages) or any(
+        id(message) not in unused and not message.stamp for message in messages
+    )
     for message in offered if has_copies else ():
         if id(message) not in returned:
             alike.setdefault((message.wire, message.format), []).append(message)
