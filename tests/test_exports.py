@@ -27,6 +27,7 @@ PUBLIC = """
     TranscriptTurn Turn TurnlogError Update Usage WorkCancelled WorkStopped WrongEncryptionKey
     WrongOwner as_async
     chars_over_four drive recall summarizers
+    LackedName
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 

@@ -101,6 +101,7 @@ if TYPE_CHECKING:
     from turnlog.projections.views import Transcript as Transcript
     from turnlog.projections.views import TranscriptPart as TranscriptPart
     from turnlog.projections.views import TranscriptTurn as TranscriptTurn
+    from turnlog.rebuild.rebuilding import LackedName as LackedName
     from turnlog.rebuild.rebuilding import Rebuild as Rebuild
     from turnlog.rebuild.rebuilding import RebuiltCall as RebuiltCall
     from turnlog.rebuild.totals import Totals as Totals
@@ -204,7 +205,7 @@ _NAMES = {
     "projections.updates": ("Update",),
     "projections.usage": ("ContextUsage",),
     "projections.views": ("Transcript", "TranscriptPart", "TranscriptTurn"),
-    "rebuild.rebuilding": ("Rebuild", "RebuiltCall"),
+    "rebuild.rebuilding": ("LackedName", "Rebuild", "RebuiltCall"),
     "rebuild.totals": ("Totals",),
     "reports.changes": ("Change",),
     "reports.pages": ("ListedCall", "ListedFailure"),
