@@ -13,9 +13,18 @@ SERVER = CACHE / "llama" / "bin" / "llama-server"
 MODEL = CACHE / "smollm2-135m-instruct.gguf"
 
 
+def give_up(what, error):
+    """Only a download may fail quietly. Any other fault of this script is an error."""
+    print(f"{what} cannot be had, so the test against a real server will skip: {error}")
+    raise SystemExit(0)
+
+
 def install_server():
     create = ["micromamba", "create", "--yes", "--quiet", "--prefix", CACHE / "llama"]
-    subprocess.run([*create, "--channel", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    try:
+        subprocess.run([*create, "--channel", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    except (FileNotFoundError, subprocess.CalledProcessError) as error:
+        give_up("llama.cpp", error)
 
 
 def tensors(path):
@@ -37,7 +46,10 @@ def convert_model():
     from huggingface_hub import snapshot_download
 
     files = ["config.json", "tokenizer*.json", "model.safetensors"]
-    folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+    try:
+        folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+    except OSError as error:
+        give_up("The model", error)
     config, tokenizer = (json.loads((folder / f"{n}.json").read_bytes()) for n in ("config", "tokenizer"))
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
 

@@ -52,18 +52,18 @@ def overhead(format: Format, fields: Json) -> tuple[int, int]:
 def added_by_edit(draft: Draft) -> int:
     """Estimated tokens by which the caller's edit has made the request larger."""
     before, after = draft.rendered, draft.outgoing
-    in_both = {id(item) for item in before.items or ()} & {id(item) for item in after.items or ()}
+    sizes = {item.wire: item.header.tokens for item in before.items or ()}
 
     def size(request: Outgoing) -> int:
-        own = [item for item in request.items or () if id(item) not in in_both]
-        return sum(overhead(draft.format, request.fields)) + sum(map(_estimate_item, own))
+        items = [sizes.get(item.wire) or _estimate_item(item) for item in request.items or ()]
+        return sum(overhead(draft.format, request.fields)) + sum(items)
 
     return size(after) - size(before)
 
 
 def _estimate_item(item: Message) -> int:
     try:
-        return item.header.tokens or tokens.estimate_parts(item.parts)
+        return tokens.estimate_parts(item.parts)
     except (TurnlogError, AttributeError):  # a caller may write what is no message of the format
         return tokens.estimate_text(item.wire.decode())
 

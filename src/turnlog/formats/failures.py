@@ -41,7 +41,8 @@ _PLAIN = (
     rf"|(?:exceed|than|out of)[^.]{{0,40}}{_WINDOW}"
     rf"|too (?:many|much) (?:\w+ ){{0,2}}(?:tokens|bytes|messages|{_MEDIA})|(?:at most|up to) \d+ {_MEDIA}"
     r"|(?:reduce|shorten) (?:the |your |length |size |of )*(?:prompt|input|messages|conversation)"
-    r"|(?:上下文|输入|prompt|token).{0,20}(?:超长|过长|超出|超过)|(?:超出|超过).{0,12}(?:上下文|长度)"
+    r"|(?:上下文|输入|长度|图[像片]|prompt|token).{0,20}(?:超[长出过限]|过[长多大])"
+    r"|(?:超出|超过).{0,12}(?:上下文|长度)"
 )
 # A limit on something that compaction does not shrink.
 _SETTING = (
@@ -49,7 +50,7 @@ _SETTING = (
     r"|\btools\b|\bschema|cache control|recursion|retries|\bturns\b"
     r"|\b(?:id|name|description|metadata|stop)\b\W* (?:string |is )?(?:too|must|exceed)"
 )
-_COUNTS_INPUT = r"\b(?:inputs?|prompt)\b"
+_COUNTS_INPUT = r"\b(?:inputs?|prompt|messages? tokens|tokens in|total tokens)\b"
 
 
 def _says_overflow(text: str, status: int | None) -> bool:
