@@ -2,7 +2,9 @@
 
 import base64
 import os
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -198,3 +200,29 @@ def test_commands_take_the_key_from_the_environment_or_a_file(tmp_path, monkeypa
     keys.write_bytes(OTHER)
     assert main(["list", target]) == 0
     assert "zanzibar" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("key", [..., KEY])
+def test_the_views_read_bodies_with_files_and_pass_over_encrypted_ones(target, key):
+    with Store(target, encryption_key=key) as store:
+        fill(store)
+    bodies = [str(body) for (body,) in query(target, "SELECT body FROM {}messages ORDER BY position")]
+    assert len(bodies) == 3 and len(bodies[0]) < 300
+    assert ("Read this parcel" in bodies[0]) == (key is ...)
+    assert query(target, "SELECT status, error FROM {}calls") == [("complete", None)]
+
+
+@pytest.mark.parametrize("key", [..., KEY])
+def test_a_dump_of_sqlite_keeps_the_bodies(tmp_path, key):
+    with Store(tmp_path / "s.db") as store:
+        fill(store)
+    with Store(tmp_path / "s.db", encryption_key=key) as store:
+        store.conversation("c").append(with_files(PDF))
+    with closing(sqlite3.connect(tmp_path / "s.db")) as old, closing(sqlite3.connect(":memory:")) as new:
+        new.executescript(
+            "\n".join(
+                line for line in old.iterdump() if "TABLE events" in line[:20] or 'INTO "events"' in line[:30]
+            )
+        )
+        bodies = "SELECT CAST(body AS BLOB) FROM events ORDER BY slot"
+        assert new.execute(bodies).fetchall() == old.execute(bodies).fetchall()

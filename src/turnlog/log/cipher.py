@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from hashlib import blake2b
 
-# SQLite's JSON functions stop at a NUL, so its views read an encrypted body as null, and do not fail.
+# The SQL views stop at a NUL, so they read an encrypted body as null, and do not fail.
 ENCRYPTED = b"null\0"
 _NONCE = slice(len(ENCRYPTED) + 1, len(ENCRYPTED) + 13)
 

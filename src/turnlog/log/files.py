@@ -4,8 +4,8 @@ A file is a long run of base64 that ends a JSON string, which is how every forma
 decoded, so it is the same file in any alphabet, with or without padding, line breaks or a `data:` prefix.
 
 What stays is the body's skeleton: the same JSON, with a short stub where each file was. It is stored with a
-list of the files after it, between two NULs. SQLite's JSON functions stop at the first NUL, so they still
-read the skeleton. A JSON parser refuses the whole, so no reader can take a stub for the file.
+list of the files after it, between two NULs. The SQL views stop at the first NUL, so they show the
+skeleton. A JSON parser refuses the whole, so no reader can take a stub for the file.
 """
 
 import re

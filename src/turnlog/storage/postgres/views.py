@@ -3,11 +3,12 @@
 from turnlog.storage.postgres.grants import granted_like_events
 
 # PostgreSQL's text cannot hold NUL, and one in any message would fail a whole query, so it shows as U+FFFD.
-# A body that is not stored as plain JSON shows as NULL.
+# A body is read up to the list of its files, and one that is encrypted shows as NULL.
 _JSON = r"""
 CREATE FUNCTION turnlog_json(bytea) RETURNS json LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN substr($1, 1, 1) = '{' THEN regexp_replace(
-        convert_from($1, 'UTF8'), '(?<!\\)((?:\\\\)*)\\u0000', '\1\\ufffd', 'g'
+        convert_from(substr($1, 1, position('\x00'::bytea IN $1 || '\x00'::bytea) - 1), 'UTF8'),
+        '(?<!\\)((?:\\\\)*)\\u0000', '\1\\ufffd', 'g'
     )::json END
 $$;
 """

@@ -7,6 +7,7 @@ file, so that it could undo that one alone.
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import astuple
 
@@ -15,6 +16,8 @@ from turnlog.storage.sqlite import erasable, files, index
 
 _AT_ONCE = 128  # rows to a statement
 
+_EVENT = "(?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
+_PACKED_EVENT = "(?, ?, CAST(? AS TEXT), ?, ?, ?)"
 _CREATE = """INSERT OR ROLLBACK INTO conversations VALUES (?, nullif(?, 0), ?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT DO NOTHING"""
 _MOVE = "UPDATE OR ROLLBACK conversations SET (revision, position, hash, checkpoint, details, updated) ="
@@ -26,6 +29,7 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
     connection.execute("BEGIN IMMEDIATE")
     keys = _move_heads(connection, [commit.head for commit in commits])
     events: list[object] = []
+    packed: list[object] = []  # those whose bodies hold NULs, at which a dump would cut a text short
     settled: list[object] = []
     kept: list[object] = []
     for commit, key in zip(commits, keys, strict=True):
@@ -33,7 +37,8 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
             continue
         for row in commit.rows:  # `sqlite3` binds a bytearray at once, but seeks an adapter for bytes
             salt, body = row.salt and bytearray(row.salt), row.body and bytearray(row.body)
-            events += (
+            cells = packed if body and not body[-1] else events
+            cells += (
                 key << 32 | row.seq,
                 row.lookup,
                 bytearray(row.header),
@@ -52,7 +57,7 @@ def apply(connection: sqlite3.Connection, commits: Sequence[Commit]) -> list[int
             for position in commit.erased:
                 erasable.replace_event(connection, key << 32 | position, salt=None, body=None)
             index.forget_events(connection, key, commit.erased)
-    for rows, cells in _in_groups(events, "(?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"):
+    for rows, cells in chain(_in_groups(events, _EVENT), _in_groups(packed, _PACKED_EVENT)):
         connection.execute("INSERT OR ROLLBACK INTO events VALUES " + ", ".join(rows), cells)
     for rows, cells in _in_groups(settled, "conversation = ? AND work = ?"):
         connection.execute("DELETE FROM live WHERE " + " OR ".join(rows), cells)

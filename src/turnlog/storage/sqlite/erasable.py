@@ -31,7 +31,8 @@ _EVENT_COLUMNS = ("slot", "label", "header", "hash", "salt", "body")
 _READ = """SELECT slot, CAST(label AS BLOB), CAST(header AS BLOB), CAST(hash AS BLOB), CAST(salt AS BLOB),
     CAST(body AS BLOB) FROM events WHERE slot = ?"""
 _ADD = """INSERT INTO events
-    VALUES (:slot, CAST(:label AS TEXT), CAST(:header AS TEXT), :hash, :salt, CAST(:body AS TEXT))"""
+    VALUES (:slot, CAST(:label AS TEXT), CAST(:header AS TEXT), :hash, :salt,
+        iif(substr(:body, -1) = x'00', :body, CAST(:body AS TEXT)))"""
 # A blank row still needs a slot of its own, so it gets one below zero, where no conversation looks.
 _BLANK = """UPDATE events SET label = NULL, header = '', hash = x'', salt = NULL, body = NULL,
     slot = (SELECT min(min(slot), 0) - 1 FROM events) - (slot & 4294967295) WHERE """

@@ -1,7 +1,7 @@
 """The tables, as named migrations. `storage/migrations.py` says how to add one."""
 
 from turnlog.storage.sqlite import catalog, erasable, files, postings
-from turnlog.storage.sqlite.views import VIEWS
+from turnlog.storage.sqlite.views import VIEWS, VIEWS_OF_PACKED_BODIES
 
 _LOG = (
     """CREATE TABLE conversations (
@@ -76,6 +76,6 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
     "search": _SEARCH,
     "views": VIEWS,
     "erasure": _ERASURE,
-    "files": files.TABLES,
+    "files": files.TABLES + VIEWS_OF_PACKED_BODIES,
     "catalog": catalog.TABLES,
 }

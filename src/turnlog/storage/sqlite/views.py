@@ -44,3 +44,10 @@ VIEWS = tuple(
     f"CREATE VIEW {name} AS " + re.sub(r"(\w+)->>'([\w.]+)'", r"json_extract(\1, '$.\2')", select)
     for name, select in _SELECTS.items()
 )
+
+# A body with files, or one that is encrypted, is a blob. As text it ends at its first NUL, and is then JSON.
+_AS_TEXT = "(SELECT slot, header, substr(CAST(body AS TEXT), 1) body FROM events)"
+VIEWS_OF_PACKED_BODIES = (
+    *(f"DROP VIEW IF EXISTS {name}" for name in _SELECTS),
+    *(view.replace("JOIN events", f"JOIN {_AS_TEXT}") for view in VIEWS),
+)
