@@ -1,6 +1,6 @@
 """The tables, as named migrations. `storage/migrations.py` says how to add one."""
 
-from turnlog.storage.sqlite import catalog, erasable, files, postings
+from turnlog.storage.sqlite import catalog, files, postings
 from turnlog.storage.sqlite.views import VIEWS, VIEWS_OF_PACKED_BODIES
 
 _LOG = (
@@ -63,7 +63,6 @@ _SEARCH = (
 
 # `erasable.py` has the reasons. A store that has ever held a conversation may have stray copies of its text.
 _ERASURE = (
-    erasable.TEXTS_TABLE,
     *postings.CREATE_TABLES,
     "INSERT INTO search_recent SELECT rowid, time, CAST(' ' || terms || ' ' AS BLOB) FROM search",
     "DROP TABLE search",
