@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import anthropic
+import anyio
 import openai
 import pytest
 from google.genai import errors as gemini_errors
@@ -363,3 +364,37 @@ def test_the_loop_in_the_manual_runs(store, tmp_path, monkeypatch, capsys, page)
         )
     assert provider.received[1]["messages"][-1]["content"] == "found"
     assert "Done." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("format", ["openai-chat", "anthropic"])
+def test_cancelling_the_task_closes_its_stream(store, tmp_path, backend, format):
+    async def run(provider):
+        async with (
+            AsyncStore(tmp_path / "chat.db") as async_store,
+            client_for(format, provider.url, True) as client,
+        ):
+            with anyio.CancelScope() as scope:
+                chat = async_store.conversation("c", format=format)
+                async with chat.turn("Hi") as turn, turn.stream(client, **fields_for(format)) as call:
+                    async for _ in call:
+                        scope.cancel()
+            assert provider.hung_up.wait(3)
+
+    with Provider(stalling(format)) as provider:
+        anyio.run(run, provider, backend=backend)
+    assert [call.status for call in store.conversation("c").calls()] == ["cancelled"]
+
+
+def test_bedrock_signs_the_bytes_that_are_recorded(store):
+    keys = {"aws_access_key": "AKIDDUMMY", "aws_secret_key": KEY, "aws_region": "us-east-1"}
+    with (
+        Provider(Say("Hi")) as provider,
+        anthropic.AnthropicBedrock(base_url=provider.url, **keys) as client,
+        store.conversation("c").turn("Hello") as turn,
+    ):
+        call = turn.send(client, model="us.claude:0", max_tokens=9, betas=["b-1"])
+    assert provider.headers[0]["Authorization"].startswith("AWS4-HMAC-SHA256 Credential=AKIDDUMMY/")
+    assert (provider.paths, provider.bodies) == (["/model/us.claude:0/invoke"], [call.body])
+    assert call.request["anthropic_beta"] == ["b-1"]
+    assert store.conversation("c").calls()[0].model == "us.claude:0"

@@ -182,7 +182,9 @@ class AsyncCall(NestedWork[CallHeader]):
             stream = self._begin_stream()
         if stream.stopped:
             await self._check_not_stopped()
-        plain = values.plain(chunk, "the chunk")
+        plain = (
+            values.freeze(chunk, "the chunk")[1] if type(chunk) is dict else values.plain(chunk, "the chunk")
+        )
         if not isinstance(plain, dict):
             raise TurnlogError(
                 "INVALID_MESSAGE", f"a chunk is {shown(plain)}, and must be a dict or an SDK object"

@@ -4,6 +4,7 @@ That is usually one. A refusal for size or a paused reply is followed by another
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from turnlog.api.call import AsyncCall
 from turnlog.commands.outgoing import Outgoing
@@ -38,7 +39,7 @@ class Exchange:
             fields = {**fields, "profile": profile_for(fields.get("model"), self.client.address)}
         if isinstance(fields.get("extra"), Iterator):  # each call reads it
             fields["extra"] = list(fields["extra"])
-        self._make_call = lambda: make_call(format, **fields)
+        self._make_call = partial(make_call, format, **fields)
         self._streamed = streamed
         self._refusals: list[tuple[Exception, int]] = []  # each with the size of the request that got it
         self._paused: list[AsyncCall] = []
@@ -112,7 +113,7 @@ class Exchange:
             if chunks:
                 await chunks.close()
         finally:
-            await self.call.__aexit__(error and type(error), error, None)
+            await self.call.__aexit__(type(error) if error else None, error, None)
 
     async def _fail(self, error: BaseException) -> bool:
         """Settle the call with this error, and tell whether another is to be tried."""

@@ -404,6 +404,9 @@ class Conversation:
     @overload
     def replay(self, call_id: str, *, raw: Literal[True]) -> bytes: ...
 
+    @overload
+    def replay(self, call_id: str, *, raw: bool) -> Json | bytes: ...
+
     def replay(self, call_id: str, *, raw: bool = False) -> Json | bytes:
         """Exactly what a call sent, from stored bytes. With `raw`, it is those bytes.
 

@@ -29,6 +29,9 @@ class Auditing(Topic):
     @overload
     async def replay(self, call_id: str, *, raw: Literal[True]) -> bytes: ...
 
+    @overload
+    async def replay(self, call_id: str, *, raw: bool) -> Json | bytes: ...
+
     async def replay(self, call_id: str, *, raw: bool = False) -> Json | bytes:
         """Exactly what a call sent, from stored bytes. With `raw`, it is those bytes.
 
