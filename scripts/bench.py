@@ -2,7 +2,7 @@
 
 pip install -e ".[bench]"
 python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [files] [encryption]
-    [postgres] [features] [compaction]
+    [postgres] [features] [store] [compaction]
 """
 
 import argparse
@@ -48,6 +48,7 @@ async def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: sqlite growth")
+    parser.add_argument("--conversations", type=int, default=10_000, help="of the larger store, in `store`")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--corpus", type=Path, help='JSON Lines of {"messages": [...]} to take the text from')
     parser.add_argument("--folder", help="where the files go, which decides the disk that is synced")
@@ -76,7 +77,7 @@ async def main() -> None:
             itertools.count(),
         )
         targets = {"SQLite": lambda: folder / f"{next(numbers)}.db"}
-        if {"postgres", "files", "encryption", "server", "features"} & set(parts):
+        if {"postgres", "files", "encryption", "server", "features", "store"} & set(parts):
             sys.path.append(str(Path(__file__).parents[1]))
             from tests.postgres import Server
 
@@ -110,6 +111,10 @@ async def main() -> None:
                 from benchmarks import recording
 
                 await recording.run(targets["SQLite"], work, options.rounds)
+            elif part == "store":
+                from benchmarks import whole_store
+
+                whole_store.run(targets, options.conversations)
             elif part == "features":
                 from benchmarks import features
 

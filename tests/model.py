@@ -84,6 +84,9 @@ class Machine:
         self.appended, self.enqueued = [], []  # texts that wait for the reply, and for the next call
         self.delivered = []  # texts that left the queue before their turn ended
         self.words = 0
+        self.labels, self.failed_turns = {}, []
+        self.copied = set()  # the ids of the events that a fork began with
+        self.cursor, self.mirror = None, {}
         self.counts = counts  # of the whole run, to show that it had the rarer steps
 
     @property
@@ -161,11 +164,32 @@ class Machine:
             + [self.compact] * 2
             + [self.replace, self.switch, self.redact] * 2
         )
-        self.random.choice([*steps, self.rewind, self.exclude, self.pin, self.seldom])()
+        self.random.choice([*steps, self.rewind, self.exclude, self.pin, self.seldom, self.relabel])()
         self.rests.append(len(self.at) - 1)
         assert self.chat().position() == self.rests[-1]
         self.check()
         self.check(self.random.randrange(len(self.at)))
+        if len(self.at) % 3 == 0:
+            self.check_reports()
+
+    def check_reports(self):
+        """The catalog is brought up to date by either store, a few steps at a time."""
+        store = self.random.choice(self.stores)
+        words = {"labels": {"tenant": None, **self.labels}}
+
+        def own(found):
+            return [item for item in found if item.conversation == self.name]
+
+        calls = [(c.id, c.status) for c in self.chat().calls() if c.id not in self.copied]
+        assert sorted((c.id, c.status) for c in own(store.calls(**words))) == sorted(calls)
+        spent = {row.group["conversation"]: row.calls for row in store.usage(["conversation"], **words)}
+        assert spent.get(self.name, 0) == len(calls)
+        assert [f.id for f in own(store.failures(kind="turn", **words))] == self.failed_turns[::-1]
+        assert (self.name in [info.id for info in store.conversations(**words)]) == (len(self.at) > 1)
+        assert own(store.calls(labels={"tenant": None if self.labels else "one"})) == []
+        for change in self.stores[0].changes(self.cursor, timeout=0):
+            self.cursor, self.mirror[change.conversation] = change.cursor, change.position
+        assert self.mirror.get(self.name, 0) == len(self.at) - 1
 
     def finish(self):
         for position in range(len(self.at)):
@@ -176,6 +200,7 @@ class Machine:
         while (page := chat.transcript(limit=2, before=before)).turns:
             pages[:0], before = page.turns, page.turns[0].id
         assert pages == chat.transcript().turns
+        self.check_reports()
         assert self.stores[0].verify(self.name).problems == []
 
     def check_replay(self, id, request, context):
@@ -261,6 +286,7 @@ class Machine:
         self.names["reply"][reply_id] = [item for item in self.written[earlier:] if item.text in said]
         self.names["turn"][turn.id] = [*reused, *self.written[earlier:]]
         status = {"raise": "error", "cancel": "cancelled", "interrupt": "cancelled"}.get(ending, "complete")
+        self.failed_turns += [turn.id] if status == "error" else []
         self.now.turns.append((turn.id, status, replaced[2] if replaced else before, request))
 
     def maybe_compact(self, chat, turn, request):
@@ -447,7 +473,14 @@ class Machine:
     def fork(self):
         if len(self.at) > 1:
             self.name = self.chat().fork(self.word()[-40:]).id
+            self.copied, self.failed_turns = {event.id for event in self.chat().events()}, []
             self.saw()
+
+    def relabel(self):
+        tenant = self.random.choice(["one", "two", None])
+        self.chat().update(labels={"tenant": tenant})
+        self.labels = {"tenant": tenant} if tenant else {}
+        self.saw()
 
     def retitle(self):
         title = self.word()

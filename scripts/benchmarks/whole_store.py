@@ -20,11 +20,17 @@ SMALL, CALLS, TENANTS, PAGE = 1000, 10, 20, 20
 MODELS = ("gpt-4o", "claude-sonnet-4-5", "gemini-2.5-pro")
 START, MONTH = datetime(2026, 3, 1, tzinfo=UTC), timedelta(30)
 TENANT = {"tenant": "tenant-3"}
+SUMS = ", ".join(f"sum({column})" for column in ("calls", *Usage.__struct_fields__))
+BARE = f"SELECT model, {SUMS} FROM bare GROUP BY model"
 PAGES = {
     "List, by label": lambda store: store.conversations(labels=TENANT, limit=PAGE),
-    "List, by owner, without a label": lambda store: store.conversations(owner="user-3", labels={"hold": None}, limit=PAGE),
+    "List, by owner, without a label": lambda store: store.conversations(
+        owner="user-3", labels={"hold": None}, limit=PAGE
+    ),
     "Calls, by label": lambda store: store.calls(labels=TENANT, limit=PAGE),
-    "Calls, by owner and period": lambda store: store.calls(owner="user-3", until=START + MONTH / 2, limit=PAGE),
+    "Calls, by owner and period": lambda store: store.calls(
+        owner="user-3", until=START + MONTH / 2, limit=PAGE
+    ),
     "Failures, by label": lambda store: store.failures(labels=TENANT, limit=PAGE),
     "Failures, by period": lambda store: store.failures(since=START + MONTH / 2, limit=PAGE),
 }
@@ -94,7 +100,9 @@ def run(targets: Mapping[str, Callable[[], object]], conversations: int) -> None
             few.usage()
             began = time.perf_counter()
             many.usage()
-            print(f"\n{name} catalogued {conversations * CALLS:,} calls in {time.perf_counter() - began:.1f} s.")
+            print(
+                f"\n{name} catalogued {conversations * CALLS:,} calls in {time.perf_counter() - began:.1f} s."
+            )
             table = "turnlog_tallies" if is_postgres else "tallies"
             database.execute(f"CREATE TABLE bare AS SELECT * FROM {table} WHERE list = 1")
             for target in (small, large) if is_postgres else ():
@@ -104,12 +112,11 @@ def run(targets: Mapping[str, Callable[[], object]], conversations: int) -> None
             for row, page in PAGES.items():
                 assert len(page(few)) == len(page(many)) == PAGE
                 race(row, 30, partial(page, few), partial(page, many))
-            sums = ", ".join(f"sum({column})" for column in ("calls", *Usage.__struct_fields__))
             heading(name, "Bare GROUP BY", "turnlog")
             race(
                 "A month's usage by model",
                 5,
-                lambda: database.execute(f"SELECT model, {sums} FROM bare GROUP BY model").fetchall(),
+                lambda: database.execute(BARE).fetchall(),
                 lambda: many.usage(by=["model"], since=START, until=START + MONTH),
             )
         with Store(bare) as without, Store(plain) as store, connect(bare) as database:

@@ -9,7 +9,10 @@ from msgspec.structs import replace
 
 from tests.scripted import refused
 from turnlog.log.rows import LARGE, Block, Commit, Head, Live, Row
+from turnlog.projections.selection import Selection
+from turnlog.projections.tallies import CALLS, Tally
 from turnlog.storage import open_backend
+from turnlog.storage.catalog import Entry
 
 
 @pytest.fixture
@@ -222,3 +225,48 @@ def test_a_closed_back_end_says_so(backend):
     backend.close()
     with refused("STORE_CLOSED"):
         backend.head("c")
+
+
+def catalogued(backend, id, *times, owner=None, labels=(), after=0, head=None):
+    """Commit an event for each time, and give the entry that has a call for each."""
+    head = apply(backend, step(head or Head(id), *[b"1"] * len(times), owner=owner, updated=times[-1]))
+    calls = [
+        Tally(CALLS, n, time, f"{n}-a", "call", "complete", "m", "reply", 1, 10)
+        for n, time in enumerate(times, after + 1)
+    ]
+    return Entry(head, after, dict(labels), calls)
+
+
+def listed(catalog, **selection):
+    return [
+        (id, tally.time)
+        for id, _, tally in catalog.page(CALLS, Selection(**selection), (), None, (99, 0, 0), 9)
+    ]
+
+
+def test_the_catalog_selects_by_owner_labels_and_time(backend):
+    catalog = backend.catalog
+    entries = [catalogued(backend, "a", 1, 3, owner="ö", labels={"t": "x"}), catalogued(backend, "b", 2)]
+    assert catalog.behind() == [(entry.head, 0) for entry in entries]
+    catalog.fill(entries)
+    assert catalog.behind() == []
+    assert listed(catalog) == [("a", 3), ("b", 2), ("a", 1)]
+    assert listed(catalog, owner="ö", labels={"t": "x"}, until=3) == [("a", 1)]
+    assert listed(catalog, labels={"t": None}) == [("b", 2)]
+    assert catalog.labelled(catalog.term("t", "x"), (4, ""), 9) == [(3, "a")]
+    assert [head.id for head, _ in backend.heads(ids=["a", "z"])] == ["a"] and backend.heads(ids=[]) == []
+
+
+def test_the_catalog_passes_over_an_entry_that_is_outdated_or_erased(backend):
+    catalog = backend.catalog
+    old = catalogued(backend, "c", 1, labels={"t": "old"})
+    new = catalogued(backend, "c", 2, labels={"t": "new"}, after=1, head=old.head)
+    catalog.fill([old])
+    assert catalog.behind() == [(new.head, 1)]
+    catalog.fill([replace(new, after=0, tallies=[*old.tallies, *new.tallies]), old])
+    assert (listed(catalog, labels={"t": "new"}), catalog.behind()) == ([("c", 2), ("c", 1)], [])
+    [before] = catalog.changes(0, 9)
+    assert backend.delete(new.head)
+    catalog.fill([new], force=True)
+    assert listed(catalog) == catalog.labelled(catalog.term("t", "new"), (9, ""), 9) == []
+    assert [(row.id, row.position) for row in catalog.changes(before.number, 9)] == [("c", 0)]

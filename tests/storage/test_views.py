@@ -1,7 +1,9 @@
 import json
+import re
 
 from sqlite_utils import Database
 
+from tests.postgres import sql
 from tests.scripted import user
 from tests.tampering import eventful
 from turnlog import Message, Store
@@ -46,4 +48,23 @@ def test_an_imported_message_that_grew_is_one_row(tmp_path):
             store.conversation(id).ingest([ImportedMessage("1", Message.user(text), growing=True)])
     db = Database(tmp_path / "chat.db")
     assert [json.loads(row["body"]) for row in db["messages"].rows] == [user("one two"), user("three")]
+    db.close()
+
+
+def test_postgres_has_the_same_views(tmp_path, postgres):
+    target = postgres.schema()
+    with Store(tmp_path / "chat.db") as store, Store(target) as copy:
+        eventful(store)
+        store.conversation("d").append([Message.user("tagged", metadata={"a": 1}), user("a\0b \\u0000")])
+        for text in ("one", "one two"):
+            store.conversation("e").ingest([ImportedMessage("1", Message.user(text), growing=True)])
+        copy.restore(store.export(everything=True))
+    db = Database(tmp_path / "chat.db")
+    for view in ("messages", "calls", "compactions"):
+        names = [column.name for column in db[view].columns if column.name != "time"]
+        query = f"SELECT {', '.join(names)} FROM {{}} ORDER BY conversation, position"
+        expected = [list(row.values()) for row in db.query(query.format(view))]
+        for row in expected if view == "messages" else ():
+            row[-1] = json.loads(re.sub(r"(?<!\\)\\u0000", "\ufffd", row[-1] or "null"))
+        assert expected and [list(row) for row in sql(target, query.format(f"turnlog_{view}"))] == expected
     db.close()

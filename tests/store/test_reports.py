@@ -265,3 +265,16 @@ def test_bad_arguments_are_refused(store):
     ]:
         with refused("INVALID_OPTIONS"):
             method(**arguments)
+
+
+def test_encrypting_a_store_keys_its_labels(target):
+    with Store(target) as store:
+        store.conversation("c").update(labels={"tenant": "acme"})
+        spend(store.conversation("c"))
+        [change] = store.changes(timeout=0)
+    before = catalog_rows(target)[1]
+    with Store(target, encryption_key=bytes(32)) as store:
+        assert catalog_rows(target)[1] != before
+        assert groups(store.usage(by=["label:tenant"], labels={"tenant": "acme"})) == [("acme", 1, 100)]
+        assert [info.id for info in store.conversations(labels={"tenant": "acme"})] == ["c"]
+        assert list(store.changes(change.cursor, timeout=0)) == []

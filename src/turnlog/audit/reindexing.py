@@ -19,7 +19,7 @@ def reindex(engine: Engine) -> None:
     ]
     engine.cache.clear()
     searching.reset(engine)
-    cataloguing.reset(engine, [head for head, _ in engine.backend.heads()][::-1])
+    cataloguing.reset(engine.backend)
     if problems:
         raise problems[0].error("`turnlog verify` lists all such damage, and `turnlog copy` saves the rest")
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnlog.audit.salvage import readable_rows
+from turnlog.engine import cataloguing
 from turnlog.log.cipher import ENCRYPTED
 from turnlog.log.rows import Commit, Head, Row
 from turnlog.log.unpacking import whole_row
@@ -25,6 +26,7 @@ def encrypt_all(backend: Backend) -> None:
             key = head.key
     if key:
         backend.index.clear()
+        cataloguing.reset(backend)
     backend.purge_erased()
 
 

@@ -30,7 +30,10 @@ def unlock(backend: Backend, keys: list[bytes], *, readonly: bool) -> None:
             continue
         data_key = _parse(stored)
         key, secret = _unwrap(data_key, keys)
-        backend.codec = Codec(Cipher(secret))
+        cipher = Cipher(secret)
+        backend.codec, backend.catalog.secret = Codec(cipher), cipher.label_secret
+        if readonly and not data_key.covers_all:
+            backend.catalog.exists = False  # some of its terms are not yet keyed
         if readonly or (data_key.covers_all and key == keys[0]):
             return
         if not data_key.covers_all:

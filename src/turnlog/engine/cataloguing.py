@@ -38,9 +38,9 @@ def cannot_write(error: TurnlogError) -> bool:
     return error.code in ("READ_ONLY", "STORAGE_FAILED")
 
 
-def reset(engine: Engine, heads: Iterable[Head]) -> None:
-    """Build the catalog's rows for these conversations again."""
-    _fill(engine.backend, ((head, 0) for head in heads), force=True)
+def reset(backend: Backend) -> None:
+    """Build each conversation's rows again, while readers go on using the rest."""
+    _fill(backend, [(head, 0) for head, _ in reversed(backend.heads())], force=True)
 
 
 def entry(backend: Backend, head: Head, after: int = 0) -> Entry:

@@ -23,6 +23,7 @@ class Cipher:
         self._invalid = InvalidTag
         self._subkey = cache(lambda number: AESGCM(hmac.digest(secret, b"values %d" % number, "sha256")))
         self._term_secret = hmac.digest(secret, b"terms", "sha256")
+        self.label_secret = hmac.digest(secret, b"labels", "sha256")
         self.file_secret = hmac.digest(secret, b"files", "sha256")
 
     def encrypt(self, plain: bytes, random: Callable[[int], bytes]) -> bytes:

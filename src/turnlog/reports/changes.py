@@ -59,7 +59,7 @@ class _Reader:
     def next_page(self) -> list[Change]:
         """Blocks. A read-only store gives the changes with no number last, at an unmoved cursor."""
         catalog = self._engine.backend.catalog
-        store = f"{catalog.term('the store'):016x}"[-8:] if catalog.exists else self._store
+        store = catalog.store_id if catalog.exists else self._store
         if self._number and (store != self._store or not catalog.exists):
             raise InvalidOptions("the cursor is of another store; begin with none to get every conversation")
         self._store = store

@@ -70,10 +70,19 @@ class Catalog(ABC):
     prefix: ClassVar[str]  # of each table's name
     join: ClassVar[str]  # an inner join, which keeps the written order where the planner needs telling
 
-    @property
-    @abstractmethod
+    secret = b""  # of an encrypted store, without which nobody can try labels against the terms
+
+    @cached_property
     def exists(self) -> bool:
         """It does not in a store of an earlier format that was opened read-only."""
+        return self._has_tables()
+
+    @property
+    def store_id(self) -> str:
+        return blake2b(self._salt, digest_size=4).hexdigest()
+
+    @abstractmethod
+    def _has_tables(self) -> bool: ...
 
     @abstractmethod
     def behind(self) -> list[tuple[Head, int]]:
@@ -111,7 +120,7 @@ class Catalog(ABC):
 
     def term(self, name: str, value: str | None = None) -> int:
         """What stands for a label, or for its name alone."""
-        digest = blake2b(values.encode([name, value]), key=self._salt, digest_size=8).digest()
+        digest = blake2b(values.encode([name, value]), key=self._salt + self.secret, digest_size=8).digest()
         return int.from_bytes(digest) >> 1
 
     def terms(self, entry: Entry) -> list[tuple[int, int]]:
@@ -139,13 +148,16 @@ class Catalog(ABC):
         limit: int,
     ) -> list[tuple[str, int, Tally]]:
         """A list's newest tallies, each with its conversation's id and key, but for the keys in `skip`."""
-        tables, where, first = self._selected(list_, selection, skip)
+        tables, where, first = self._selected(list_, selection, skip, with_tallies=bool(kind))
         order = [f"{first}.{name}" for name in ("time", "key", "position")]
+        # The page is picked before the joins that only fill it in, so the planner has no reason to sort more.
         found = self._rows(
-            f"""SELECT c.id, c.key, {_TALLY_OF_T} FROM {tables} {self._conversation_of("t")}
-                WHERE {where} AND ({", ".join(order)}) < {before} AND $1 IN (t.kind, '')
-                ORDER BY {" DESC, ".join(order)} DESC LIMIT {limit}""",
-            kind or "",
+            f"""SELECT c.id, c.key, {_TALLY_OF_T} FROM (
+                    SELECT {first}.* FROM {tables} WHERE {where} AND ({", ".join(order)}) < {before}
+                    {"AND t.kind = $1" if kind else ""} ORDER BY {" DESC, ".join(order)} DESC LIMIT {limit}
+                ) p {self._tally_of("p")} {self._conversation_of("p")}
+                ORDER BY p.time DESC, p.key DESC, p.position DESC""",
+            *filter(None, [kind]),
         )
         return [(id, key, Tally(*row)) for id, key, *row in found]
 
@@ -162,13 +174,13 @@ class Catalog(ABC):
         They are split further by all that a price depends on: the model, the day, which of the `tiers` the
         prompt's size is in, and for the `hourly` models the half hour.
         """
-        tables, where, _ = self._selected(CALLS, selection, skip)
+        tables, where, _ = self._selected(CALLS, selection, skip, with_tallies=True)
         if {"owner", "conversation"} & set(by):
             tables += self._conversation_of("t")
         columns = [_COLUMNS.get(name, f"g{n}.term") for n, name in enumerate(by)]
         for n, name in enumerate(by):
             if name not in _COLUMNS:
-                tables += self._label("LEFT JOIN", f"g{n}", name.removeprefix("label:"))
+                tables += self._label("LEFT JOIN", "t", f"g{n}", name.removeprefix("label:"))
         period = f"t.time / {_DAY} * {_DAY}"
         if hourly:
             models = ", ".join(f"${n + 1}" for n in range(len(hourly)))
@@ -195,27 +207,34 @@ class Catalog(ABC):
         found = self._rows(f"SELECT c.id FROM {tables} WHERE l.term = {term} {_skipping('l', skip)} LIMIT 1")
         return found[0][0] if found else None
 
-    def _selected(self, list_: int, selection: Selection, skip: Collection[int]) -> tuple[str, str, str]:
+    def _selected(
+        self, list_: int, selection: Selection, skip: Collection[int], *, with_tallies: bool
+    ) -> tuple[str, str, str]:
         """The tables and the condition of a selection's tallies `t`, and the alias of the one to order by."""
         owned = {} if selection.owner is None else {OWNER: selection.owner}
         required = [*owned.items(), *selection.required_labels.items()]
         tables, first, where = f"{self.prefix}tallies t", "t", []
         if required:
-            tables = f"""{self.prefix}labelled_tallies d {self.join} {tables} ON {self._same("d", "t")}
-                AND t.list = d.list AND t.time = d.time AND t.position = d.position"""
+            tables = f"{self.prefix}labelled_tallies d {self._tally_of('d') if with_tallies else ''}"
             first, where = "d", [f"d.term = {self.term(*required[0])}"]
         for n, (name, value) in enumerate(required[1:]):
-            tables += self._label(self.join, f"r{n}", name) + f" AND r{n}.term = {self.term(name, value)}"
+            tables += (
+                self._label(self.join, first, f"r{n}", name) + f" AND r{n}.term = {self.term(name, value)}"
+            )
         for n, name in enumerate(name for name, wanted in selection.labels.items() if wanted is None):
-            tables += self._label("LEFT JOIN", f"a{n}", name)
+            tables += self._label("LEFT JOIN", first, f"a{n}", name)
             where.append(f"a{n}.term IS NULL")
         where.append(f"{first}.list = {list_}")
         where.append(f"{first}.time >= {selection.since} AND {first}.time < {selection.until}")
-        return tables, " AND ".join(where) + _skipping("t", skip), first
+        return tables, " AND ".join(where) + _skipping(first, skip), first
 
-    def _label(self, join: str, alias: str, name: str) -> str:
-        same = self._same("t", alias)
+    def _label(self, join: str, of: str, alias: str, name: str) -> str:
+        same = self._same(of, alias)
         return f" {join} {self.prefix}labels {alias} ON {same} AND {alias}.name = {self.term(name)}"
+
+    def _tally_of(self, alias: str) -> str:
+        place = " AND ".join(f"t.{name} = {alias}.{name}" for name in ("list", "time", "key", "position"))
+        return f" {self.join} {self.prefix}tallies t ON {self._same(alias, 't')} AND {place}"
 
     def _conversation_of(self, alias: str) -> str:
         return f" {self.join} {self.prefix}conversations c ON {self._same(alias, 'c')}"

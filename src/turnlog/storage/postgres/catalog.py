@@ -162,13 +162,10 @@ class PostgresCatalog(Catalog):
     def __init__(self, connections: "Connections") -> None:
         self._connections = connections
         self._run = connections.run
-        self._exists = False
 
-    @property
-    def exists(self) -> bool:
+    def _has_tables(self) -> bool:
         sql = "SELECT 1 FROM turnlog_format f WHERE to_jsonb(f) -> 'migrations' ? 'catalog'"
-        self._exists = self._exists or bool(self._run(sql))
-        return self._exists
+        return bool(self._run(sql))
 
     def behind(self) -> list[tuple[Head, int]]:
         found = self._run(
@@ -209,5 +206,5 @@ class PostgresCatalog(Catalog):
         return self._run(sql, *texts, reuse_plan=False)
 
     def _same(self, one: str, other: str) -> str:
-        id = "id" if other == "c" else "conversation"
-        return f"{other}.{id} = {one}.conversation AND {other}.key = {one}.key"
+        """An erasure takes all of an id's rows at once. Comparing keys too would mislead the planner."""
+        return f"{other}.{'id' if other == 'c' else 'conversation'} = {one}.conversation"

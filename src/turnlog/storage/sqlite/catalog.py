@@ -67,12 +67,9 @@ class SQLiteCatalog(Catalog):
 
     def __init__(self, connections: "Connections") -> None:
         self._connections = connections
-        self._exists = False
 
-    @property
-    def exists(self) -> bool:
-        self._exists = self._exists or bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = 'catalog'"))
-        return self._exists
+    def _has_tables(self) -> bool:
+        return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = 'catalog'"))
 
     def behind(self) -> list[tuple[Head, int]]:
         found = self._rows(f"SELECT past, {_HEAD} FROM uncatalogued u {self._conversation_of('u')}")
