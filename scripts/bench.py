@@ -28,6 +28,7 @@ import turnlog
 
 PARTS = (
     "sqlite",
+    "store",
     "wire",
     "recording",
     "server",
