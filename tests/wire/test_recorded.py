@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import openai
 import pytest
 
@@ -259,3 +260,16 @@ def test_a_cancellation_stops_the_stream(chat):
 def test_what_is_no_client_is_refused():
     with pytest.raises(InvalidOptions, match="openai"):
         recorded("client")
+
+
+def test_a_history_that_cannot_be_read_still_leaves_with_a_receipt(chat):
+    with Provider() as provider, chat.recording():
+        client = recorded(httpx.Client(base_url=provider.url))
+        provider.answer = lambda *request: BUSY
+        for body in (
+            b'{"messages": [{"role": "alien"}]}',
+            b'{"messages": [{"role":"user","content":"\\ud83d"}]}',
+        ):
+            client.post("/chat/completions", content=body, headers={"content-type": "application/json"})
+    assert replays(chat) == provider.bodies
+    assert [call.status for call in chat.calls()] == ["error", "error"]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnlog.api.call import AsyncCall
 from turnlog.commands import recorded_requests, recording
 from turnlog.commands.aligning import is_request
-from turnlog.commands.outgoing import Outgoing
+from turnlog.commands.outgoing import Outgoing, is_callers
 from turnlog.engine.work import Parent
 from turnlog.errors import TurnlogError
 from turnlog.formats.base import Rendering
@@ -79,8 +79,10 @@ class RecordedCall(AsyncCall, Observer):
         stored = held_messages(log, state, memo.held)
         if sent.format.is_partial(sent.fields):
             stored = stored[-len(sent.history) :]
-        request = recorded_requests.spelled(log, state, memo, sent.format, sent.body, sent.fields, stored)
-        rendered = Outgoing(sent.format, sent.fields, request.items)
+        request = recorded_requests.spelled(log, state, memo, sent, stored)
+        # What stands for no stored message may quote any, and must then be erased with any.
+        is_known = request.is_layout_bare and request.items and not any(map(is_callers, request.items))
+        rendered = request if is_known else Outgoing(sent.format, sent.fields, request.items)
         self._draft = recording.Draft(sent.format, state, memo, Rendering([], [], []), rendered, request)
         self._recorded = request
         return self._draft
@@ -103,9 +105,7 @@ class Receipted(Observer):
 
             def spell() -> Outgoing:
                 log, stored = call._chat.log(), draft.state.messages
-                return recorded_requests.spelled(
-                    log, draft.state, draft.memo, sent.format, sent.body, sent.fields, stored
-                )
+                return recorded_requests.spelled(log, draft.state, draft.memo, sent, stored)
 
             await call._record(await call._chat.runtime.run(spell))
             call._request = None
@@ -126,9 +126,9 @@ def answers(sent: ModelRequest, context: Sequence[Message]) -> bool:
     if asked is None:
         return True
     wanted = {part.text.strip() for part in asked.parts if part.kind == "text"} | {asked.text.strip()}
-    for body in reversed(sent.history[-_NEAR_THE_END:]):
+    for index in reversed(range(len(sent.history))[-_NEAR_THE_END:]):
         with suppress(TurnlogError):
-            message = sent.format.parse(body, checked=False)
+            message = sent.message(index)
             if message.role == "user" and any(part.text.strip() in wanted for part in message.parts):
                 return True
     return len(sent.history) > _NEAR_THE_END

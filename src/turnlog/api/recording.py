@@ -1,9 +1,11 @@
 """Recording a program that keeps its own loop: which conversation, turn and call each request belongs to."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
+from turnlog import values
 from turnlog.api.call import AsyncCall
 from turnlog.api.recorded_calls import Receipted, RecordedCall, answers
 from turnlog.api.turn import AsyncTurn
@@ -17,6 +19,7 @@ from turnlog.formats import get
 from turnlog.formats.framework import FrameworkFormat
 from turnlog.log.events import Failure, Status
 from turnlog.log.lifecycle import is_paused, status_for_exception
+from turnlog.log.messages import body_of
 from turnlog.wire.recorded import Request, watch
 from turnlog.wire.traffic import ModelRequest, Observer
 
@@ -71,9 +74,10 @@ def _is_own(work: Work[Any], inside: list[scopes.Scope]) -> bool:
 async def _within(call: AsyncCall, sent: ModelRequest) -> Observer:
     """The call's own request becomes its receipt. Any other is a side call."""
     items = call._draft.outgoing.items or ()
-    is_same_format = sent.format is call._format
-    request = call._recorded.decoded if is_same_format else {}
-    is_as_built = request.get(sent.format.history_field) == sent.history
+    bodies = (values.decode(wire) for wire in reversed(sent.history))
+    is_as_built = len(items) == len(sent.history) and all(
+        map(operator.eq, map(body_of, reversed(items)), bodies)
+    )
     if call._is_sent or not (is_as_built or answers(sent, [item for item in items if item.header.tokens])):
         return await RecordedCall(Parent.outside_turns(call._chat), sent, None).__aenter__()
     observer = Receipted(call)
@@ -127,10 +131,11 @@ class Recording:
 
     async def _turn_for(self, sent: ModelRequest, work: Work[Any] | None) -> AsyncTurn | None:
         """Mirror the request's history, and give the turn that it is in; `None` for a side call."""
-        chat, format, history = self._chat, sent.format, sent.history
-        latest = format.parse(history[-1])
+        chat, format = self._chat, sent.format
+        history: Sequence[object] = sent.history
+        latest = sent.message(-1)
         failed = self._call.sent if self._call and self._call.status != "complete" else None
-        is_retry = failed is not None and meaning(failed.format.parse(failed.history[-1])) == meaning(latest)
+        is_retry = failed is not None and meaning(failed.message(-1)) == meaning(latest)
         is_partial, asks = format.is_partial(sent.fields), is_request(latest)
         if self.turn and asks and not is_retry:
             await self._end_turn()

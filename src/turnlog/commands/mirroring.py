@@ -75,10 +75,11 @@ class _Step:
         self.stored = held_messages(batch, state, last)
         self._has_grown = bool(last.position) and bodies[: len(last.bodies)] == last.bodies
         old, seen = (len(last.messages), len(last.bodies)) if self._has_grown else (0, 0)
-        fresh = _parsed(bodies[seen:], seen, format, () if self._has_grown else last.parsed)
+        fresh = _parsed(bodies[seen:], seen, format, Held() if self._has_grown else last)
         self._given = [*last.parsed[:seen], *fresh]
         copies = [
-            body if body is new else body_of(new) for body, new in zip(bodies[seen:], fresh, strict=True)
+            body if isinstance(body, bytes | Message) else body_of(new)
+            for body, new in zip(bodies[seen:], fresh, strict=True)
         ]
         self._bodies = [*last.bodies[:seen], *copies]
         count = Known(batch, self.stored[old:]).leading(fresh)
@@ -158,14 +159,27 @@ class _Step:
         return Mirrored(self._added, self._is_changed, differs), Held() if state.queued else held
 
 
-def _parsed(bodies: Sequence[object], first: int, format: str, earlier: Sequence[Message]) -> list[Message]:
-    """The bodies as messages. Those that an earlier list had are not read again."""
-    by_wire = {message.wire: message for message in earlier}
+def _parsed(bodies: Sequence[object], first: int, format: str, last: Held) -> list[Message]:
+    """The bodies as messages. Those that the last list had are not read again."""
+    by_wire = {
+        b if isinstance(b, bytes) else m.wire: m for b, m in zip(last.bodies, last.parsed, strict=True)
+    }
     messages = []
     for index, body in enumerate(bodies, first):
         try:
-            known = by_wire.get(values.freeze(body)[0]) if by_wire and type(body) is dict else None
-            messages.append(known or formats.parse(body, format))
+            wire = values.freeze(body)[0] if by_wire and type(body) is dict else body
+            known = by_wire.get(wire) if isinstance(wire, bytes) else None
+            messages.append(
+                known or formats.parse(_decoded(body) if isinstance(body, bytes) else body, format)
+            )
         except TurnlogError as error:
             raise TurnlogError(error.code, f"message {index}: {error.message}") from None
     return messages
+
+
+def _decoded(wire: bytes) -> object:
+    """A recorded client gives each message as its JSON."""
+    try:
+        return values.decode(wire)
+    except (ValueError, RecursionError) as error:
+        raise TurnlogError("INVALID_MESSAGE", f"its bytes are not JSON: {error}") from None

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Protocol
 
-import msgspec
 from msgspec.structs import replace
 
 from turnlog import values
@@ -22,14 +22,21 @@ from turnlog.projections.state import State
 from turnlog.values import Json
 
 
-def spelled(
-    log: Log, state: State, memo: Memo, format: Format, body: bytes, fields: Json, stored: Sequence[Message]
-) -> Spelled:
+class Built(Protocol):
+    """A request as a program has built it."""
+
+    format: Format
+    body: bytes
+    fields: Json
+    parts: bodies.Parts | None  # `None` if the body cannot be taken apart
+
+
+def spelled(log: Log, state: State, memo: Memo, built: Built, stored: Sequence[Message]) -> Spelled:
     """The request, with its history as items that stand for some of the `stored` messages, where they do."""
-    try:
-        layout, raw, wires = bodies.take_apart(body, format.history_field)
-    except (ValueError, msgspec.DecodeError):  # it has half of a surrogate pair
+    format, body, fields = built.format, built.body, built.fields
+    if built.parts is None:
         return Spelled.of(body, Outgoing(format, {}, stored))
+    layout, raw, wires = built.parts
     items = None if wires is None else _items(log, state, memo, format, wires, stored)
     request = Spelled(format, fields, items)
     request.layout, request._given, request._raw_fields = layout, body, raw

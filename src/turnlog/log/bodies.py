@@ -23,6 +23,7 @@ class Slot(Struct, frozen=True, omit_defaults=True):
 
 
 Layout = list[str | Slot]
+Parts = tuple[Layout, dict[str, Raw], list[bytes] | None]  # of a body: its layout, fields and history
 
 split_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_items = msgspec.json.Decoder(list[Raw]).decode
@@ -58,7 +59,7 @@ def laid_out(layout: Layout, fields: Mapping[str, Raw], items: Sequence[bytes]) 
     return b"".join(pieces)
 
 
-def take_apart(body: bytes, history: str) -> tuple[Layout, dict[str, Raw], list[bytes] | None]:
+def take_apart(body: bytes, history: str) -> Parts:
     """A body's layout, fields and history, each as it is stored. The history is `None` if it is no list."""
     layout: Layout = []
     fields, items, at = {}, None, 0

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from turnlog import formats, values
+from turnlog.log import bodies
 from turnlog.log.format_table import FormatName
-from turnlog.values import Json
+from turnlog.log.messages import Message
 from turnlog.wire.credentials import withhold
 
 # The end of each path that generates a reply. Bedrock and Vertex have the model in it, as Gemini has.
@@ -27,26 +27,42 @@ _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|sig|pass|credential|^co
 class ModelRequest:
     """A request on its way to a model. Its headers are read only for what must never be stored."""
 
-    def __init__(self, format: FormatName, model: str | None, body: bytes, request: Json) -> None:
+    def __init__(self, format: FormatName, model: str | None, body: bytes) -> None:
         self.format = formats.get(format)
-        history = request.get(field := self.format.history_field)
-        if isinstance(history, list):
-            request = {name: value for name, value in request.items() if name != field}
-        self.fields, self.secrets = withhold(request)
-        self.history: list[Any] = history if isinstance(history, list) else []
-        if isinstance(history, str):
-            self.history = [{"role": "user", "content": history}]
+        field = self.format.history_field
+        self.parts: bodies.Parts | None = None
+        try:  # the history stays as bytes, since most of it is as in the last request
+            self.parts = _, raw, wires = bodies.take_apart(body, field)
+            fields = values.decode(values.encode(raw))
+        except ValueError:  # only Python's own decoder reads half of a surrogate pair
+            self.parts, fields = None, dict(values.plain(json.loads(body)))
+            wires = (
+                list(map(values.encode, fields.pop(field))) if isinstance(fields.get(field), list) else None
+            )
+        self.fields, self.secrets = withhold(fields)
+        self.history: list[bytes] = wires or []
+        if isinstance(text := fields.get(field), str):
+            self.history = [values.encode({"role": "user", "content": text})]
         if self.secrets:
-            body = values.encode({**self.fields, field: history})
+            body = bodies.compact_body(
+                [values.encode(self.fields)], None if wires is None else field, self.history
+            )
+            self.parts = bodies.take_apart(body, field)
         self.body, self.model = body, model or self.fields.get("model")
+
+    def message(self, index: int) -> Message:
+        return self.format.parse(values.decode(self.history[index]))
 
     @staticmethod
     def of(url: str, headers: Mapping[str, str], body: bytes) -> "ModelRequest | None":
         address = urlsplit(url)
         for format, path in _PATHS.items():
-            if (found := path.search(address.path)) and isinstance(fields := decoded(body), dict):
+            if found := path.search(address.path):
                 model = found[1] if found.lastindex else None
-                request = ModelRequest(format, model and unquote(model), body, fields)
+                try:
+                    request = ModelRequest(format, model and unquote(model), body)
+                except (TypeError, ValueError):
+                    return None  # it is not a JSON object, so no model will get it
                 named = [*headers.items(), *parse_qsl(address.query)]
                 secrets = [
                     value.split()[-1] for name, value in named if _SECRET_NAME.search(name) and value.strip()
