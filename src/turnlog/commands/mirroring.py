@@ -14,7 +14,7 @@ from turnlog.commands.batch import Batch
 from turnlog.commands.rewriting import Rewrite
 from turnlog.commands.settling import close_open_turn, recover
 from turnlog.errors import TurnlogError
-from turnlog.formats.base import AS_STORED
+from turnlog.formats.base import CallScope
 from turnlog.log.branches import backwards, begins_turn
 from turnlog.log.derivation import original_of
 from turnlog.log.events import CompactionHeader, TurnHeader
@@ -90,7 +90,9 @@ class _Step:
         """Record what the host has changed. That leaves `news` with the messages to append."""
         if not self._is_extended:
             rewrite = Rewrite(self._batch, self.stored, self._last)
-            rendering = self._memo.render(self._batch.state, self._format, AS_STORED)
+            rendering = self._memo.render(
+                self._batch.state, self._format, CallScope()
+            )  # as `render` gives it
             self.stored, self.news = rewrite.follow(self._given, rendering)
             self._added, self._is_changed = rewrite.added, True
 

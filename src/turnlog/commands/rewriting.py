@@ -229,20 +229,22 @@ def _unrendered(given: Sequence[Message], known: list[Message], rendering: Rende
     """The list, with stored messages in place of the shortened or repaired forms that turnlog handed out."""
     stored = {original_of(message): message for message in known}
     own = set(map(meaning, (message for message in known if not is_erased(message))))
-    behind: dict[Hashable, list[Message]] = {}
+    behind: dict[Hashable, list[list[Message]]] = {}
     for item in (*rendering.system, *rendering.items):
         if (not item.position or type(item.header) is DerivedHeader) and (key := meaning(item)) not in own:
             sources = [stored[at] for at in map(original_of, origins(item)) if at in stored]
-            if not all(map(is_erased, sources)):  # placeholders all read alike
-                behind[key] = sources
+            # What a repair adds beside a message, such as a missing result, stands for nothing.
+            sources = [source for source in sources if item.position or source.role == item.role]
+            if not (sources and all(map(is_erased, sources))):  # placeholders all read alike
+                behind.setdefault(key, []).append(sources)
     if not behind:
         return list(given)
     messages: list[Message] = []
     seen: set[Hashable] = set()
     for message in given:
         # Several of the list's messages may have been made from one.
-        own_sources = behind.get(meaning(message))
-        more = [message] if own_sources is None else [m for m in own_sources if meaning(m) not in seen]
+        forms = behind.get(meaning(message))
+        more = [m for m in forms.pop(0) if meaning(m) not in seen] if forms else [message]
         messages += more
         seen.update(map(meaning, more))
     return messages

@@ -66,7 +66,9 @@ def take_apart(body: bytes, history: str) -> Parts:
     for name, raw in split_fields(body).items():
         value = bytes(raw)
         is_history = name == history and value.startswith(b"[")
-        start = body.find(value, at)  # of a key that comes twice, the value may lie behind, in the layout
+        start = body.find(value[:64], at)  # a search for the whole of a long history is slow
+        if start >= 0 and not body.startswith(value, start):
+            start = body.find(value, at)  # of a key that comes twice, the value may lie behind, in the layout
         if is_history:
             items = [bytes(item) for item in _split_items(value)]
         else:
