@@ -104,7 +104,7 @@ def test_policies_and_summarisers_of_ones_own(turnlog, tmp_path):
         expected = store.conversation("live").rebuild(
             LayeredCompactor(2000, summarize=lambda _: "Really written.")
         )
-        assert sent(store.conversation("copy")) == expected.context.render()["messages"]
+        assert sent(store.conversation("copy")) == expected.context.render(profile="openai")["messages"]
 
 
 def test_a_damaged_conversation_is_named_and_the_rest_are_counted(turnlog):

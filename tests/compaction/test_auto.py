@@ -266,5 +266,5 @@ async def test_an_async_summariser(target):
         await chat.append([user("Open a_file.txt"), *chatter(60, padding=PROSE)])
         async with chat.turn("Go.") as turn, turn.call() as call:
             await call.complete(assistant("Done."))
-    summary, index = (message["content"] for message in call.request["messages"][:2])
+    summary, _, index = (message["content"] for message in call.request["messages"][:3])
     assert summary.endswith("They talked.") and "a_file.txt" in index

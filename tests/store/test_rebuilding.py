@@ -84,8 +84,8 @@ def figures(totals):
     return {name: getattr(totals, name) for name in (*FIGURES, "summarizer_calls")}
 
 
-def histories(rebuilt):
-    return [call.context.render(profile="openai")["messages"] for call in rebuilt.calls]
+def histories(rebuilt, profile="openai"):
+    return [call.context.render(profile=profile)["messages"] for call in rebuilt.calls]
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -100,7 +100,7 @@ def test_the_live_configuration_gives_the_live_contexts(chat, name, how):
 
     rebuilt = chat.rebuild(CONFIGS[name])
 
-    assert histories(rebuilt) == [request["messages"][1:] for request in requests]
+    assert histories(rebuilt, profile=None) == [request["messages"][1:] for request in requests]
     assert [call.id for call in rebuilt.calls] == [c.id for c in chat.calls() if c.purpose == "reply"]
     assert figures(rebuilt) == figures(rebuilt.recorded)
     assert rebuilt.context.render() == chat.context().render()
