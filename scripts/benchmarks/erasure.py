@@ -4,6 +4,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -12,44 +13,49 @@ from benchmarks.workload import Workload, figure, table
 from turnlog import Store
 
 MESSAGES = 100  # in each chat
-TIMES = 15
+TIMES = 15  # of each kind of erasure, over all rounds
+ROUNDS = 3
 Span = tuple[float, float]
 
 
 def run(new_target: NewTarget, work: Workload, megabytes: Sequence[int]) -> None:
-    columns = [_measure(Path(new_target()), work, size) for size in megabytes]
-    rows = [
-        [title, *(figure(column[title]) for column in columns), f"{columns[-1][title] / first:.2f}"]
-        for title, first in columns[0].items()
-    ]
-    table(["Work", *(f"{size:,} MB" for size in megabytes), "Largest to smallest"], rows)
+    with ExitStack() as stack:
+        paths = [Path(new_target()) for _ in megabytes]
+        stores = [stack.enter_context(Store(path)) for path in paths]
+        chats = [_fill(*given, work, size) for *given, size in zip(stores, paths, megabytes, strict=True)]
+        taken: list[list[dict[str, float]]] = [[] for _ in megabytes]
+        for number in range(ROUNDS):  # the stores take turns, so that drift hits all alike
+            for store, path, count, rounds in zip(stores, paths, chats, taken, strict=True):
+                ids = [f"c{n * count // (2 * TIMES)}" for n in range(number, 2 * TIMES, ROUNDS)]
+                rounds.append(_measure(store, path, ids))
+        rows = {title: [statistics.median(r[title] for r in one) for one in taken] for title in taken[0][0]}
+        rows["Vacuum, ms"] = [_median([_span(store.vacuum)]) for store in stores]
+    table(
+        ["Work", *(f"{size:,} MB" for size in megabytes), "Largest to smallest"],
+        [[title, *map(figure, cells), f"{cells[-1] / cells[0]:.2f}"] for title, cells in rows.items()],
+    )
 
 
-def _measure(path: Path, work: Workload, megabytes: int) -> dict[str, float]:
-    with Store(path) as store:
-        chats = _fill(store, path, work, megabytes)
-        chosen = [store.conversation(f"c{n * chats // (2 * TIMES)}") for n in range(2 * TIMES)]
-        ids = [(chat, chat.history()[MESSAGES // 2].id) for chat in chosen[::2]]
-        context = multiprocessing.get_context("spawn")
-        here, there = context.Pipe()
-        load = context.Process(target=_take_turns, args=(path, there), daemon=True)
-        load.start()
-        here.recv()
-        spans = {
-            "Redact a message": [_span(chat.redact, id) for chat, id in ids],
-            "Erase a chat": [_span(store.erase, conversation=chat.id) for chat in chosen[1::2]],
-        }
-        here.send("stop")
-        turns = here.recv()
-        load.join()
-        figures = {}
-        for title, taken in spans.items():
-            figures[f"{title}, ms"] = _median(taken)
-            figures[f"{title}: the slowest turn beside it, ms"] = _median(
-                [_slowest(turns, span) for span in taken]
-            )
-        figures["Vacuum, ms"] = _median([_span(store.vacuum)])
-    path.unlink()
+def _measure(store: Store, path: Path, ids: list[str]) -> dict[str, float]:
+    """Redact a message in half of these chats, and erase the others."""
+    chats = [store.conversation(id) for id in ids[::2]]
+    messages = [(chat, chat.history()[MESSAGES // 2].id) for chat in chats]
+    context = multiprocessing.get_context("spawn")
+    here, there = context.Pipe()
+    load = context.Process(target=_take_turns, args=(path, there), daemon=True)
+    load.start()
+    here.recv()
+    spans = {
+        "Redact a message": [_span(chat.redact, id) for chat, id in messages],
+        "Erase a chat": [_span(store.erase, conversation=id) for id in ids[1::2]],
+    }
+    here.send("stop")
+    turns = here.recv()
+    load.join()
+    figures = {}
+    for title, taken in spans.items():
+        figures[f"{title}, ms"] = _median(taken)
+        figures[f"{title}: the slowest turn beside it, ms"] = _median([_slowest(turns, s) for s in taken])
     return figures
 
 
