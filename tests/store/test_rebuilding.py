@@ -117,7 +117,7 @@ def test_another_configuration_gives_what_a_live_run_under_it_has(store, name):
 
     rebuilt = source.rebuild(CONFIGS[name])
 
-    assert histories(rebuilt) == [request["messages"][1:] for request in requests]
+    assert histories(rebuilt, profile=None) == [request["messages"][1:] for request in requests]
     assert figures(rebuilt) == figures(other.rebuild(None).recorded) != figures(rebuilt.recorded)
 
 
@@ -314,7 +314,7 @@ async def test_async_summarisers_and_listeners_run_on_the_callers_loop(target, c
         config = PromptCompactor(summarize, "Keep facts.", 1_500)
         rebuilt = await store.conversation("c").rebuild(config, into="copy", each=each)
 
-    assert rebuilt.summarizer_calls and seen == histories(chat.rebuild(CONFIGS["prompt"]))
+    assert rebuilt.summarizer_calls and seen == histories(chat.rebuild(CONFIGS["prompt"]), profile=None)
 
 
 @pytest.mark.anyio
