@@ -28,7 +28,8 @@ Place = tuple[int, int, int]  # of a tally in its list: its time, its conversati
 
 TALLY = ", ".join(Tally.__struct_fields__)
 _TALLY_OF_T = ", ".join(f"t.{name}" for name in Tally.__struct_fields__)
-_SUMS = ", ".join(f"CAST(sum(t.{name}) AS bigint)" for name in ("calls", *Usage.__struct_fields__))
+_COUNTS = ("calls", *Usage.__struct_fields__)
+_SUMS = ", ".join(f"CAST(sum({name}) AS bigint)" for name in _COUNTS)
 _COLUMNS = {"purpose": "t.purpose", "owner": "c.owner", "conversation": "c.id"}
 _DAY, _HALF_HOUR = 86_400_000_000, 1_800_000_000
 
@@ -69,6 +70,7 @@ class Subtotal(Struct, frozen=True):
 class Catalog(ABC):
     prefix: ClassVar[str]  # of each table's name
     join: ClassVar[str]  # an inner join, which keeps the written order where the planner needs telling
+    fence: ClassVar[str] = ""  # ends a subquery that the planner should not look into
 
     secret = b""  # of an encrypted store, without which nobody can try labels against the terms
 
@@ -190,9 +192,13 @@ class Catalog(ABC):
         # The tier is added to the period's microseconds, since each further key slows the sort.
         cases = " ".join(f"WHEN t.input_tokens <= {size} THEN {n}" for n, size in enumerate(tiers))
         period += f" + CASE {cases} ELSE {len(tiers)} END" if tiers else ""
-        keys = ", ".join([period, "t.model", *columns])
+        keys = {f"k{n}": key for n, key in enumerate([period, "t.model", *columns])}
+        named = ", ".join(
+            [*(f"{key} AS {name}" for name, key in keys.items()), *(f"t.{name}" for name in _COUNTS)]
+        )
         found = self._rows(
-            f"SELECT {keys}, max(t.input_tokens), {_SUMS} FROM {tables} WHERE {where} GROUP BY {keys}",
+            f"""SELECT {", ".join(keys)}, max(input_tokens), {_SUMS}
+                FROM (SELECT {named} FROM {tables} WHERE {where} {self.fence}) t GROUP BY {", ".join(keys)}""",
             *hourly,
         )
         n = len(by)

@@ -158,6 +158,7 @@ _HEAD = ", ".join(Head.__struct_fields__)
 class PostgresCatalog(Catalog):
     prefix = "turnlog_"
     join = "JOIN"
+    fence = "OFFSET 0"  # it would take each time for a group of its own, and sort where it should hash
 
     def __init__(self, connections: "Connections") -> None:
         self._connections = connections
