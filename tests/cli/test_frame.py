@@ -42,6 +42,8 @@ def path(tmp_path):
 def test_every_command_and_option_is_documented(name):
     page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
     [section] = re.findall(rf"^### `{name}`\n(.*?)(?=^##|\Z)", page, re.MULTILINE | re.DOTALL)
+    [selection] = re.findall(r"^- `SELECTION`(.*?)^- ", page, re.MULTILINE | re.DOTALL)
+    section = section.replace("SELECTION", selection)
     options = [p.opts[-1] for p in cli.get_command(click.Context(cli), name).params if p.opts[-1][0] == "-"]
     assert [option for option in options if option not in section] == []
 

@@ -97,7 +97,7 @@ def test_nor_has_a_store_in_use(postgres, target, caplog):
     with Store(target) as store:
         chat = store.conversation("c")
         exchange(chat, "Hi", "Hello")
-        sql(target, "DROP TABLE turnlog_events")
+        sql(target, "DROP TABLE turnlog_events CASCADE")
         with refused("STORAGE_FAILED", "turnlog_events") as raised:
             chat.events()
         assert postgres.password not in f"{store!r} {chat!r} {raised.value!r} {caplog.text}"
@@ -110,13 +110,14 @@ def test_every_unique_key_begins_with_the_conversation(store, target):
            WHERE indisunique AND pg_table_is_visible(indrelid)
            AND indrelid::regclass::text LIKE 'turnlog%'""",
     )
-    assert sorted(keys) == [
+    assert sorted(key for key in keys if key[1] != "conversation") == [
+        ("turnlog_catalog", "salt"),
+        ("turnlog_changes", "number"),  # only readers write it, and it stays on one node
         ("turnlog_conversations", "id"),
-        ("turnlog_events", "conversation"),
+        ("turnlog_files", "id"),
         ("turnlog_format", "version"),
-        ("turnlog_live", "conversation"),
-        ("turnlog_search", "conversation"),
     ]
+    assert {f"turnlog_{name}" for name in ("events", "live", "search", "tallies")} <= dict(keys).keys()
 
 
 def test_a_worker_needs_only_the_rights_that_the_manual_grants(postgres, store, target):

@@ -78,7 +78,7 @@ def test_nor_is_one_that_the_role_may_not_use(url):
 @pytest.mark.parametrize(
     "loss",
     [
-        "SCHEMA tenant CASCADE",
+        "SCHEMA tenant",
         "TABLE tenant.turnlog_conversations",
         "TABLE tenant.turnlog_events",
         "TABLE tenant.turnlog_live",
@@ -91,7 +91,7 @@ def test_what_a_store_has_lost_is_not_taken_from_the_next(url, loss):
     sql(url, "CREATE SCHEMA tenant")
     with Store(with_path(url, "tenant,public")) as store:
         use(store)
-        sql(url, f"DROP {loss}")
+        sql(url, f"DROP {loss} CASCADE")
         with refused("STORAGE_FAILED", "does not exist"):
             use(store)
 
@@ -103,6 +103,6 @@ def test_behind_a_pooler_too(postgres, url):
         use(store)
         for _ in range(6):
             assert sql(bouncer.url(database), "SHOW search_path") == [("tenant, public",)]
-        sql(url, "DROP TABLE tenant.turnlog_events")
+        sql(url, "DROP TABLE tenant.turnlog_events CASCADE")
         with refused("STORAGE_FAILED", "does not exist"):
             store.conversation("c").append(user("mine"))

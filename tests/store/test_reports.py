@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.postgres import sql
 from tests.scripted import asks, assistant, refused, user
 from tests.tampering import Tables
 from turnlog import Compaction, LayeredCompactor, Message, Price, Redacted, Store, Usage, prices
@@ -278,3 +279,23 @@ def test_encrypting_a_store_keys_its_labels(target):
         assert groups(store.usage(by=["label:tenant"], labels={"tenant": "acme"})) == [("acme", 1, 100)]
         assert [info.id for info in store.conversations(labels={"tenant": "acme"})] == ["c"]
         assert list(store.changes(change.cursor, timeout=0)) == []
+
+
+def test_a_role_that_may_only_read_gets_the_same_reports(postgres):
+    target = postgres.schema()
+    with Store(target) as store:
+        spend(store.conversation("c"))
+        store.conversation("gone").append(user("hello"))
+        store.erase(conversation="gone")
+    [(schema,)] = sql(target, "SELECT current_schema()")
+    sql(
+        target,
+        f"""CREATE ROLE {schema}_reader; GRANT USAGE ON SCHEMA {schema} TO {schema}_reader;
+            GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {schema}_reader""",
+    )
+    with Store(f"{target}%20-crole%3D{schema}_reader") as store:
+        assert groups(store.usage()) == [(1, 100)]
+        assert [(c.conversation, c.erased) for c in store.changes(timeout=0)] == [
+            ("gone", True),
+            ("c", False),
+        ]

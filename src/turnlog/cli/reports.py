@@ -132,7 +132,7 @@ def usage(target: str, by: str, words: Words, prices: IO[bytes] | None, form: Fo
 
 @click.command()
 @common.store_argument
-@click.option("--cursor", "--after", "cursor", metavar="CURSOR", help="Go on from this change's cursor.")
+@click.option("--cursor", metavar="CURSOR", help="Go on from this change's cursor.")
 @click.option("-f", "--follow", is_flag=True, help="Wait for more, and print each as a line of JSON.")
 @tables.options
 def changes(target: str, cursor: str | None, follow: bool, form: Form) -> None:

@@ -198,7 +198,8 @@ class Catalog(ABC):
         )
         found = self._rows(
             f"""SELECT {", ".join(keys)}, max(input_tokens), {_SUMS}
-                FROM (SELECT {named} FROM {tables} WHERE {where} {self.fence}) t GROUP BY {", ".join(keys)}""",
+                FROM (SELECT {named} FROM {tables} WHERE {where} {self.fence}) t
+                GROUP BY {", ".join(keys)}""",
             *hourly,
         )
         n = len(by)

@@ -5,7 +5,7 @@ round trip, and the server keeps its plans even behind a pooler. A plan that was
 still used when it has grown, so the functions switch table scans off.
 """
 
-from turnlog.storage.postgres import catalog, encryption, files, views
+from turnlog.storage.postgres import catalog_tables, encryption, files, views
 
 _TABLES = """
 CREATE TABLE turnlog_format (version bigint PRIMARY KEY);
@@ -225,6 +225,6 @@ MIGRATIONS: dict[str, str] = {
     "record_migrations": "ALTER TABLE turnlog_format ADD migrations text[] NOT NULL DEFAULT '{}'",
     "files": files.TABLES + _COMMIT_RELEASING,
     "encryption": encryption.FUNCTIONS,
-    "catalog": catalog.TABLES,
+    "catalog": catalog_tables.TABLES,
     "views": views.VIEWS,
 }

@@ -1,6 +1,6 @@
 """The tables, as named migrations. `storage/migrations.py` says how to add one."""
 
-from turnlog.storage.sqlite import catalog, files, postings
+from turnlog.storage.sqlite import catalog_tables, files, postings
 from turnlog.storage.sqlite.views import VIEWS, VIEWS_OF_PACKED_BODIES
 
 _LOG = (
@@ -76,5 +76,5 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
     "views": VIEWS,
     "erasure": _ERASURE,
     "files": files.TABLES + VIEWS_OF_PACKED_BODIES,
-    "catalog": catalog.TABLES,
+    "catalog": catalog_tables.TABLES,
 }
