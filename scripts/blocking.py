@@ -87,7 +87,7 @@ def delegation(function: Function, decorators: list[str], returns: str) -> str:
         return f"return iterate({value})"
     if returns.startswith("AbstractAsyncContextManager["):
         return f"return enter({value})"
-    if returns.removeprefix("Async") in CLASSES:
+    if returns.removeprefix("turnlog.").removeprefix("Async") in CLASSES:
         return f"return {without_async(returns)}({value})"
     if item := re.fullmatch(r"list\[Async(\w+)\]", returns):
         return f"return [{item[1]}(inner) for inner in {value}]"

@@ -73,6 +73,12 @@ def mirrored(chat: Conversation) -> None:
     chat.mirror([user("They said hello."), user("Who?"), assistant("Mail [address].")])
 
 
+def noted(chat: Conversation) -> None:
+    with chat.turn("Ask an expert.") as turn:
+        turn.conversation("expert").append([user("Which colour?"), assistant("Teal.")])
+    chat.annotate(turn.id, rating=1)
+
+
 def compactions(chat: Conversation) -> None:
     def summarise(request):
         sent[chat.calls()[-1].id] = {"system": request.system, "prompt": request.prompt}
@@ -122,6 +128,7 @@ def main() -> None:
             compactions(store.conversation("edited"))
             imported(store.conversation("imported"))
             mirrored(store.conversation("mirrored"))
+            noted(store.conversation("noted"))
             store.search("shipped")  # so that the index is in the file too
             expected = {"requests": sent, "conversations": observed(store)}
             stem.with_suffix(".jsonl").write_bytes(b"".join(store.export(everything=True)))

@@ -1,12 +1,18 @@
 """One run of a tool."""
 
+from __future__ import annotations
+
 from types import TracebackType
 from typing import Self
 
+import turnlog
+from turnlog.api.children import child_of
 from turnlog.commands import tool_runs
 from turnlog.commands.batch import Batch
+from turnlog.commands.settling import check_claim
 from turnlog.engine.work import NestedWork, Parent
-from turnlog.log.events import Failure, Status, ToolHeader
+from turnlog.log.events import ChildHeader, Failure, Status, ToolHeader
+from turnlog.log.format_table import FormatName
 from turnlog.log.lifecycle import status_for_exception
 from turnlog.projections.last_step import OpenCall
 
@@ -41,6 +47,30 @@ class AsyncTool(NestedWork[ToolHeader]):
         """
         self._check_open()
         await self._answer(output, "error" if error else "complete", None)
+
+    async def conversation(self, *, format: FormatName | None = None) -> turnlog.AsyncConversation:
+        """The conversation of the sub-agent that this tool runs. Each run of one tool call gets the same.
+
+        It has its parent's owner and labels, stays out of lists, counts in the parent's usage, and is
+        exported and erased with it. `format` is the parent's unless given.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "research", "arguments": "{}"}}
+        >>> async with chat.turn("And order 7?") as turn:
+        ...     async with turn.call(model="any") as call:
+        ...         await call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     async with turn.tool(call.tool_calls[0]) as tool:
+        ...         child = await tool.conversation()
+        >>> (await chat.transcript()).turns[-1].parts[-1].conversation == child.id
+        True
+        """
+        self._check_open()
+        run, wanted = self._started, self._wanted
+
+        def link(batch: Batch) -> ChildHeader:
+            check_claim(batch, self._claimed)
+            return tool_runs.child_link(batch, run, wanted)
+
+        return await child_of(self._chat, link, format)
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None

@@ -1,15 +1,20 @@
 """A turn: one request from the person, and the calls and tool runs that answer it."""
 
+from __future__ import annotations
+
 from types import TracebackType
 from typing import Any, Self
 
-from turnlog import formats
+import turnlog
+from turnlog import checks, formats
 from turnlog.api.call import AsyncCall
+from turnlog.api.children import child_of
 from turnlog.api.exchange import Exchange
 from turnlog.api.stream import AsyncStream
 from turnlog.api.tool import AsyncTool
 from turnlog.commands import turns
 from turnlog.commands.batch import Batch
+from turnlog.commands.noting import child_id
 from turnlog.commands.recording import Edit, overhead
 from turnlog.commands.settling import TurnIsRunning, check_claim
 from turnlog.commands.tools import ToolCall, pending
@@ -21,7 +26,7 @@ from turnlog.engine.work import Parent, Work
 from turnlog.errors import TurnlogError
 from turnlog.formats.failures import causes
 from turnlog.formats.profiles import Profile, ProfileName
-from turnlog.log.events import Failure, TurnHeader
+from turnlog.log.events import ChildHeader, Failure, TurnHeader
 from turnlog.log.format_table import FormatName
 from turnlog.log.lifecycle import holds, status_for_exception
 from turnlog.log.messages import Message, Messages
@@ -148,6 +153,22 @@ class AsyncTurn(Work[TurnHeader]):
         """
         self._check_open()
         return AsyncTool(self._parent, getattr(wanted, "id", wanted))  # type: ignore[arg-type]
+
+    async def conversation(self, name: str, *, format: FormatName | None = None) -> turnlog.AsyncConversation:
+        """The conversation of an agent that runs beside this one, in no tool. See `Tool.conversation`.
+
+        One `name` gives one conversation for the whole turn. It becomes part of the id, so keep content out.
+
+        >>> async with chat.turn("Compare them.") as turn:
+        ...     child = await turn.conversation("prices")
+        >>> (await chat.transcript()).turns[-1].conversations == [child.id]
+        True
+        """
+        self._check_open()
+        id = child_id(self._chat.id, f"{self.id}/{checks.name('name', name)}")
+        return await child_of(
+            self._chat, lambda batch: ChildHeader(target=self._fence(batch), conversation=id), format
+        )
 
     @property
     def queued(self) -> list[Message]:

@@ -5,9 +5,9 @@ from turnlog.projections import diffs, explanations
 from turnlog.projections.diffs import Diff
 from turnlog.projections.explanations import Explanation
 from turnlog.projections.reader import Log
-from turnlog.projections.stats import Stats, count
+from turnlog.projections.stats import Stats
 
-__all__ = ["Diff", "Explanation", "Stats", "diff", "explain", "stats"]
+__all__ = ["Diff", "Explanation", "Stats", "diff", "explain"]
 
 
 def explain(log: Log, call_id: str) -> Explanation:
@@ -23,10 +23,6 @@ def diff(log: Log, first: str | int, second: str | int) -> Diff:
         for side in (first, second)
     ]
     return diffs.between_positions(log, *positions)
-
-
-def stats(log: Log) -> Stats:
-    return count(record.header for record in log.without_files().records())
 
 
 def _call(log: Log, call_id: str) -> tuple[CallHeader, Receipt]:

@@ -12,7 +12,9 @@ from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     ExcludeHeader,
     FieldsHeader,
@@ -159,6 +161,10 @@ def _detail(event: Event) -> str:
             return "erased " + ", ".join(map(str, header.erased))
         case ForkHeader():
             return f"of {header.parent}"
+        case ChildHeader():
+            return header.conversation
+        case AnnotationHeader():
+            return f"of the event at {header.target}: {event.wire[:200].decode(errors='ignore')}"
         case ExcludeHeader() | PinHeader():
             return f"the message at {header.target}"
         case FieldsHeader() | TurnHeader() | CallHeader() | PauseHeader() | ResumeHeader() | UpdateHeader():

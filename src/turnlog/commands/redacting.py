@@ -13,6 +13,7 @@ from turnlog.log.events import (
     CallHeader,
     Details,
     Failure,
+    MessageHeader,
     Record,
     RedactHeader,
     Span,
@@ -20,9 +21,10 @@ from turnlog.log.events import (
 )
 from turnlog.log.spans import Source
 from turnlog.projections.fallback import surviving
+from turnlog.projections.redaction.copies import Copies
 from turnlog.projections.redaction.naming import named
 from turnlog.projections.redaction.reach import reach
-from turnlog.projections.redaction.traces import Traces
+from turnlog.projections.redaction.traces import Traces, details_of, value_of
 from turnlog.projections.stored import as_message
 
 _STALE = Failure("COMPACTION_STALE", "a message was redacted while it ran")
@@ -35,6 +37,7 @@ class Redaction(Struct, frozen=True):
     stopped: set[int]  # the positions of the work whose owners must be told to stop
     ids: set[str]  # with `traces`, what a fork of the conversation must be searched for
     traces: Traces
+    children: Collection[str] = ()  # those whose tool call or turn it reached
 
 
 def redact(batch: Batch, ids: Collection[str]) -> Redaction:
@@ -58,8 +61,26 @@ def redact_copies(batch: Batch, ids: Collection[str], traces: Traces) -> Redacti
         batch.erased = [header.seq for header in found.erased]
         add_redaction(batch, log, log.head.position, batch.erased)
     return Redaction(
-        [*found.erased, *stopped], set(batch.settled if stopped else ()), found.ids, found.traces
+        [*found.erased, *stopped],
+        set(batch.settled if stopped else ()),
+        found.ids,
+        found.traces,
+        found.children,
     )
+
+
+def redact_child(batch: Batch, traces: Traces, *, whole: bool) -> Redaction:
+    """Erase the messages that quote its parent's erased text, or with `whole` all that was said in it."""
+    copies, ids = Copies(traces), set()
+    for record in batch.log.records():
+        header = record.header
+        quotes = isinstance(header, MessageHeader) and copies.are_in(value_of(record), header.time)
+        if quotes or (whole and not isinstance(header, UpdateHeader)):
+            ids.add(header.id)
+        elif whole and (details := details_of(record)) != Details(labels=details.labels):
+            traces = traces.copy()
+            traces.add_update(details, Details(), header.time)
+    return redact_copies(batch, ids, traces)
 
 
 def write_off(batch: Batch, position: int, lost: Collection[int]) -> None:

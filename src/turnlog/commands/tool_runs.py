@@ -2,9 +2,10 @@
 
 from turnlog import formats
 from turnlog.commands.batch import Batch
+from turnlog.commands.noting import child_id
 from turnlog.commands.settling import final, outcome_body
 from turnlog.errors import TurnlogError, shown
-from turnlog.log.events import Failure, Outcome, Status, ToolHeader
+from turnlog.log.events import ChildHeader, Failure, MessageHeader, Outcome, Status, ToolHeader
 from turnlog.log.lifecycle import Claim
 from turnlog.log.messages import Message
 from turnlog.projections.last_step import OpenCall
@@ -29,6 +30,17 @@ def start(batch: Batch, memo: Memo, turn: int, call_id: str) -> ToolRun:
         f"{shown(call_id)} is not an open tool call of the model's last step: it was never "
         "made, has been run or was redacted; take one from `call.tool_calls` or `turn.pending()`",
     )
+
+
+def child_link(batch: Batch, run: ToolHeader, wanted: OpenCall) -> ChildHeader:
+    """The link to a run's sub-agent. Where no part of the transcript shows the call, its turn does."""
+    log, key = batch.log.without_files(), wanted.part.call_key
+    caller = log.record(wanted.position).header if wanted.position else None
+    if not (isinstance(caller, MessageHeader) and caller.calls.count(key) > wanted.nth):
+        return ChildHeader(target=run.turn, conversation=child_id(log.head.id, run.id), work=run.seq)
+    number = [n for n, other in enumerate(caller.calls) if other == key][wanted.nth]
+    id = child_id(log.head.id, f"{caller.id}.{number}")
+    return ChildHeader(target=caller.seq, conversation=id, call_id=key, nth=wanted.nth, work=run.seq)
 
 
 def result_message(wanted: OpenCall, output: object, status: Status) -> Message:

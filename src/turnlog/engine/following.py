@@ -15,6 +15,7 @@ from turnlog.log.events import Manifest, Record, Span
 from turnlog.log.rows import PROGRESS
 from turnlog.log.spans import Source, forwards
 from turnlog.projections.feed import Feed
+from turnlog.projections.notes import Notes
 from turnlog.projections.reader import Log
 from turnlog.projections.records import InFlight
 from turnlog.projections.replacements import shown
@@ -109,7 +110,9 @@ class _Follower:
         running = (
             chat.engine.open_work(self._log) if at == self._log.head.position else self._log.state(at)
         ).work
-        return Feed(self, lambda at: self._log.manifest(at)[1], self._cursor, running)
+        return Feed(
+            self, lambda at: self._log.manifest(at)[1], lambda at: Notes(self._log, at), self._cursor, running
+        )
 
     def _refresh(self, feed: Feed) -> bool:
         """Read what has changed, if anything has."""

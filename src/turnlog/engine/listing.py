@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec import Struct
 
+from turnlog.engine import families
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.selecting import newest
 from turnlog.errors import TurnlogError
@@ -29,6 +30,7 @@ class ConversationInfo(Struct, frozen=True):
     head: str  # the hash that vouches for the whole log
     cursor: str  # `after=` for the page that follows this conversation
     labels: dict[str, str]
+    parent: str | None = None  # of a sub-agent's conversation: the one that it works for
 
     @staticmethod
     def of(head: Head, body: bytes | None) -> "ConversationInfo":
@@ -37,6 +39,7 @@ class ConversationInfo(Struct, frozen=True):
             *(head.id, head.owner, details.title, details.data, head.position),
             *(moment(head.created), moment(head.updated), head.hash.hex(), f"@{head.updated}:{head.id}"),
             details.labels,
+            head.parent,
         )
 
 
@@ -47,6 +50,11 @@ def info(log: Log) -> ConversationInfo:
             "NOT_FOUND", f"there is no conversation {head.id!r}; `turnlog list` shows those there are"
         )
     return ConversationInfo.of(head, log.record(head.details).body if head.details else None)
+
+
+def children(engine: Engine, log: Log) -> list[ConversationInfo]:
+    """This blocks."""
+    return [info(Log(log.backend, head)) for head in families.children(engine.backend, log.head)]
 
 
 def page(

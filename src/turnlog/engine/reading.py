@@ -2,6 +2,7 @@
 
 from turnlog.engine.handle import Handle
 from turnlog.projections import receipts
+from turnlog.projections.notes import Notes
 from turnlog.projections.reader import Log
 from turnlog.projections.records import InFlight
 from turnlog.projections.replacements import shown
@@ -32,7 +33,9 @@ def transcript(chat: Handle, at: int | None, limit: int | None, before: int | st
     if isinstance(before, str):
         before = log.find(before, "turn", "message", "compaction").header.seq
     manifest = log.manifest(position)[1]
-    return read_transcript(shown(log, manifest), position, manifest, in_flight, limit, before)
+    page = read_transcript(shown(log, manifest), position, manifest, in_flight, limit, before)
+    Notes(log, position).show(page.turns)
+    return page
 
 
 def replay(log: Log, call_id: str, raw: bool = False) -> Json | bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from turnlog.engine import cataloguing
+from turnlog.engine import cataloguing, families
 from turnlog.engine.commit_loop import Engine, owned
 from turnlog.errors import TurnlogError
 from turnlog.log.rows import Head
@@ -18,14 +18,29 @@ _MOST_AT_ONCE = 1000
 
 
 def selected(backend: Backend, selection: Selection) -> list[Head]:
-    """The selected conversations: in the order named, or else oldest first. One that is named must exist."""
+    """The selected conversations with their children, each parent before its own."""
+    if selection.ids:
+        return families.with_descendants(backend, selected_parents(backend, selection))
+    # One read sees the list at one moment. Paging would miss a conversation that moves up meanwhile.
+    found = _listed(backend, selection.owner, (LATEST, ""), None)
+    roots = families.roots(backend, [head for head, _ in found])
+    chosen = {
+        head.id for head, body in found if selection.covers(head.updated) and selection.admits(head, body)
+    }
+    return sorted(
+        [head for head, _ in found if roots.get(head.id, head.id) in chosen], key=lambda head: head.key
+    )
+
+
+def selected_parents(backend: Backend, selection: Selection) -> list[Head]:
+    """The selected conversations: in the order named, or else oldest first. One that is named must exist.
+
+    A child is among them only if it is named.
+    """
     if not selection.ids:
-        # One read sees the list at one moment. Paging would miss a conversation that moves up meanwhile.
-        found = _listed(backend, selection.owner, (selection.until, ""), None)
-        heads = [
-            head for head, body in found if selection.covers(head.updated) and selection.admits(head, body)
-        ]
-        return sorted(heads, key=lambda head: head.key)
+        heads = selected(backend, selection)
+        children = families.parents(backend, heads)
+        return [head for head in heads if head.id not in children]
     heads = [_named(backend, id, selection.owner) for id in selection.ids]
     return [head for head in heads if selection.covers(head.updated) and admitted(backend, selection, head)]
 
@@ -45,12 +60,13 @@ def admitted(backend: Backend, selection: Selection, head: Head) -> bool:
 def newest(
     engine: Engine, selection: Selection, before: Place | None, wanted: int | None
 ) -> Iterator[Listed]:
-    """The selected conversations, newest first. They are read `wanted` at a time, or more if few match."""
+    """The selected conversations, less children, newest first. They are read `wanted` or more at a time."""
     before, read = min(before or (selection.until, ""), (selection.until, "")), _reader(engine, selection)
     while True:
         found, next_before = read(before, wanted)
+        children = families.parents(engine.backend, [head for head, _ in found])
         for head, body in found:
-            if selection.covers(head.updated) and selection.admits(head, body):
+            if head.id not in children and selection.covers(head.updated) and selection.admits(head, body):
                 yield head, body
         if wanted is None or next_before is None or next_before[0] < selection.since:
             return

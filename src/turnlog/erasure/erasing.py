@@ -1,29 +1,49 @@
 """Removing whole conversations."""
 
+from turnlog.engine import families
 from turnlog.engine.commit_loop import Engine
-from turnlog.engine.selecting import admitted, selected
+from turnlog.engine.selecting import admitted, selected_parents
 from turnlog.log.rows import Head
 from turnlog.projections.selection import Selection
 
 
 def erase(engine: Engine, selection: Selection) -> list[str]:
-    """Remove the conversations that match all that is given. Blocks."""
+    """Remove the conversations that match all that is given, with their children. Blocks."""
     engine.check_writable()
     backend = engine.backend
     head: Head | None
     named = [engine.log(id, selection.owner).head for id in selection.ids]
-    heads = named or sorted(selected(backend, selection), key=lambda h: (h.updated, h.id), reverse=True)
+    heads = named or sorted(
+        selected_parents(backend, selection), key=lambda h: (h.updated, h.id), reverse=True
+    )
     removed = []
     for head in heads:
         # A write in between may have made it too young, labelled it, or given its id to someone else.
         while head and head.key and selection.covers(head.updated) and admitted(backend, selection, head):
+            # Children go first, so that an erasure that was cut short can be run again.
+            gone = _erase_children(engine, head)
             if backend.delete(head):
                 engine.cache.forget(head.id)
-                removed.append(head.id)
+                removed += [head.id, *gone, *_erase_children(engine, head)]  # one may have begun meanwhile
                 break
+            removed += gone
             head = backend.head(head.id)
     backend.purge_erased()
     return removed
+
+
+def _erase_children(engine: Engine, parent: Head) -> list[str]:
+    backend, removed = engine.backend, []
+    while found := [
+        head
+        for head in families.with_descendants(backend, families.children(backend, parent))
+        if head.id != parent.id
+    ]:
+        for head in reversed(found):
+            if backend.delete(head):
+                engine.cache.forget(head.id)
+                removed.append(head.id)
+    return removed[::-1]
 
 
 def vacuum(engine: Engine) -> int:

@@ -1,4 +1,4 @@
-"""Committing a redaction, and carrying it into the conversation's forks. Everything here blocks."""
+"""Committing a redaction, and carrying it into the conversation's forks and children. It all blocks."""
 
 from collections.abc import Collection
 
@@ -7,6 +7,7 @@ from msgspec import Struct
 from turnlog.commands import redacting
 from turnlog.commands.batch import Batch
 from turnlog.commands.redacting import Redaction
+from turnlog.engine import families
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
 from turnlog.log.redactions import erased_by
@@ -28,7 +29,7 @@ class Erased(Struct, frozen=True):
 def redact(chat: Handle, ids: Collection[str]) -> list[Erased]:
     """Running it again finishes one that was cut short."""
     log, done = chat.write_unbatched(lambda batch: (batch.log, redacting.redact(batch, ids)))
-    erased = _committed(chat.engine, chat.id, done)
+    erased = _committed(chat.engine, log.head, done)
     erased += _redact_forks(chat.engine, log, done.ids, done.traces)
     chat.engine.backend.purge_erased()
     return erased
@@ -37,7 +38,7 @@ def redact(chat: Handle, ids: Collection[str]) -> list[Erased]:
 def redact_forks_of(engine: Engine, parent: Log, positions: Collection[int]) -> list[Erased]:
     """Carry into its forks a redaction that a conversation got from elsewhere, such as an export."""
     head = parent.head
-    if not (head.key and engine.backend.heads(family=head.family or head.id, limit=1)):
+    if not (head.key and engine.backend.heads(family=head.line, limit=1)):
         return []
     return _redact_forks(engine, parent, _ids_at(parent, positions), Traces())
 
@@ -89,12 +90,29 @@ def _redact_fork(engine: Engine, head: Head, ids: set[str], traces: Traces) -> t
         return redacting.redact_copies(batch, ids, traces)
 
     done = engine.write_unbatched(head.id, None, decide)
-    return done.ids, _committed(engine, head.id, done)
+    return done.ids, _committed(engine, head, done)
 
 
-def _committed(engine: Engine, conversation: str, done: Redaction) -> list[Erased]:
-    """Stop the ended work that runs in this process. Other processes find out when they next write."""
-    for work in engine.heartbeat.of(conversation):
+def _committed(engine: Engine, head: Head, done: Redaction) -> list[Erased]:
+    """Stop the ended work that runs in this process, and go on into the conversation's children.
+
+    Other processes find out when they next write.
+    """
+    for work in engine.heartbeat.of(head.id):
         if work.position in done.stopped:
             work.stop()
-    return [Erased(conversation, header.id, header.kind, header.seq) for header in done.events]
+    erased = [Erased(head.id, header.id, header.kind, header.seq) for header in done.events]
+    for child in families.children(engine.backend, head):
+        erased += _redact_child(engine, child, done)
+    return erased
+
+
+def _redact_child(engine: Engine, head: Head, parent: Redaction) -> list[Erased]:
+    def decide(batch: Batch) -> tuple[Log, Redaction]:
+        if batch.log.head.key != head.key:  # it has been erased meanwhile
+            return batch.log, Redaction([], set(), set(), parent.traces)
+        return batch.log, redacting.redact_child(batch, parent.traces, whole=head.id in parent.children)
+
+    log, done = engine.write_unbatched(head.id, None, decide)
+    erased = _committed(engine, head, done)
+    return erased + (_redact_forks(engine, log, done.ids, done.traces) if done.ids else [])

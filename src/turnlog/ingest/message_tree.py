@@ -11,7 +11,9 @@ from turnlog.log.branches import previous
 from turnlog.log.derivation import is_stamped_summary
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -117,6 +119,8 @@ class MessageTree:
                 | PinHeader()
                 | RedactHeader()
                 | ForkHeader()
+                | AnnotationHeader()
+                | ChildHeader()
             ):
                 pass
             case _:

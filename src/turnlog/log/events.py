@@ -59,6 +59,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     conversation: str
     owner: str | None = None
     ancestors: tuple[str, ...] = ()  # what it was forked from, oldest first
+    parent: str | None = None  # of a sub-agent's conversation: the one that it works for
 
 
 class Manifest(Struct, frozen=True, omit_defaults=True):
@@ -268,6 +269,32 @@ class ForkHeader(BaseHeader, tag="fork"):
     parent: str = ""
 
 
+class NoteHeader(BaseHeader):
+    """Something to show with an earlier message or turn, on whichever branch that is.
+
+    The last note about a stretch of the log lists the others, so a page of the transcript finds its own.
+    """
+
+    target: int = 0
+    others: tuple[int, ...] = ()  # the earlier notes about the stretch that still count
+    continues: int = 0  # where that list grew too long: a note that counts, with all that it lists
+
+
+class AnnotationHeader(NoteHeader, tag="annotation"):
+    """Its body is all of its target's annotations."""
+
+    ref: str | None = None  # the id of the first of the annotations that it has taken in
+
+
+class ChildHeader(NoteHeader, tag="child"):
+    """A sub-agent's conversation. Its target is its turn, or the message that holds its tool call."""
+
+    conversation: str = ""
+    call_id: str | None = None
+    nth: int = 0  # how many of the message's calls with that key come before it
+    work: int = 0  # the tool run
+
+
 Header = (
     MessageHeader
     | DerivedHeader
@@ -287,6 +314,8 @@ Header = (
     | RedactHeader
     | UpdateHeader
     | ForkHeader
+    | AnnotationHeader
+    | ChildHeader
 )
 
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from turnlog import values
-from turnlog.log.events import AmendHeader, Header, MessageHeader, UpdateHeader, manifest_of
+from turnlog.log.events import AmendHeader, Header, MessageHeader, NoteHeader, UpdateHeader, manifest_of
 
 LEASE = 0  # `Live.n` of a lease
 PROGRESS = -1  # `Live.n` of a compaction's progress; a stream's rows are numbered from 1
 LARGE_BYTES = 64 * 1024  # a read of many events leaves a larger body out, and so is bounded in bytes
 LARGE = b"\0"  # stands in a `Block` for such a body, which `rows` gives
+NOTE_STRETCH = 256  # so many positions share one list of notes
+_CHILD_OF = "\x1fchild of "  # the index of families finds children too, under this and their parent's id
 
 
 class Head(Struct, frozen=True, gc=False):
@@ -26,7 +28,23 @@ class Head(Struct, frozen=True, gc=False):
     created: int = 0
     updated: int = 0
     owner: str | None = None
-    family: str | None = None  # of a fork: the conversation that its line began with
+    family: str | None = None  # of a fork: the conversation that its line began with. See `children_of`
+
+    @property
+    def parent(self) -> str | None:
+        """Of a sub-agent's conversation: the one that it works for."""
+        family = self.family or ""
+        return family.removeprefix(_CHILD_OF) if family.startswith(_CHILD_OF) else None
+
+    @property
+    def line(self) -> str:
+        """The `family` of its forks."""
+        return self.id if self.parent else self.family or self.id
+
+
+def children_of(parent: str) -> str:
+    """The `family` of a conversation's children."""
+    return _CHILD_OF + parent
 
 
 class Row(Struct, gc=False):
@@ -76,7 +94,7 @@ class Commit(Struct, gc=False):
     files: Sequence[StoredFile] = ()  # each is deleted with the last body that uses it
 
 
-# An event can be found without reading the log, by its row's `lookup` (the column `label`). There are three
+# An event can be found without reading the log, by its row's `lookup` (the column `label`). There are four
 # reasons to look one up. A row has one lookup at most, and an idempotency key comes first.
 
 MANIFEST_LOOKUP = "manifest"  # finds the last event that restates the whole context
@@ -92,6 +110,11 @@ def amendment_lookup(call: int) -> str:
     return f"amend:{call}"
 
 
+def notes_lookup(target: int) -> str:
+    """Finds the last note about the stretch of the log that this position is in."""
+    return f"notes:{target // NOTE_STRETCH}"
+
+
 def lookup_of(header: Header) -> str | None:
     if header.key is not None:
         return idempotency_lookup(header.key)
@@ -99,6 +122,8 @@ def lookup_of(header: Header) -> str | None:
         return None
     if type(header) is AmendHeader:
         return amendment_lookup(header.call)
+    if isinstance(header, NoteHeader):
+        return notes_lookup(header.target)
     return MANIFEST_LOOKUP if manifest_of(header) else None
 
 
@@ -111,6 +136,7 @@ def advanced(head: Head, headers: Sequence[Header], hash: bytes) -> Head:
     if origin := headers[0].origin:
         created = updated = headers[0].time
         owner, family = origin.owner, origin.ancestors[0] if origin.ancestors else None
+        family = children_of(origin.parent) if origin.parent else family
     for header in headers:
         if type(header) is MessageHeader or header.kind == "fork":
             updated = header.time

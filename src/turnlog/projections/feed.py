@@ -21,6 +21,7 @@ from turnlog.log.events import (
     Manifest,
     MessageHeader,
     MirrorHeader,
+    NoteHeader,
     Record,
     RedactHeader,
     RewindHeader,
@@ -28,11 +29,12 @@ from turnlog.log.events import (
     position_of,
 )
 from turnlog.log.spans import Source
+from turnlog.projections.notes import Notes
 from turnlog.projections.records import InFlight
 from turnlog.projections.transcript import alternatives, last_turns, mark_of, read_transcript
 from turnlog.projections.turns import TurnFold
 from turnlog.projections.updates import Kind, Update
-from turnlog.projections.views import Cursor, TranscriptPart, TranscriptTurn
+from turnlog.projections.views import Cursor, Transcript, TranscriptPart, TranscriptTurn
 
 _RECENT = 4  # turns that a fold starts with
 _GROWTH = 16  # and so many more make it start again, which bounds the cost of a step
@@ -42,11 +44,16 @@ _SPOKEN: tuple[Literal["thinking", "text"], ...] = ("thinking", "text")
 
 class Feed:
     def __init__(
-        self, source: Source, manifest: Callable[[int], Manifest], cursor: Cursor, running: Collection[int]
+        self,
+        source: Source,
+        manifest: Callable[[int], Manifest],
+        notes: Callable[[int], Notes],
+        cursor: Cursor,
+        running: Collection[int],
     ) -> None:
         """`running` is where the work begins that is open at the cursor."""
         self.position = cursor.position
-        self._source, self._manifest_at = source, manifest
+        self._source, self._manifest_at, self._notes_at = source, manifest, notes
         self._seen = {work: (first, second) for work, first, second in cursor.seen}
         self._told: dict[int, int] = {}  # of each stream: how many of its deltas need no second look
         self._start(running)
@@ -59,7 +66,7 @@ class Feed:
         """The updates for the events that follow `position`."""
         for step in _steps(records):
             header = step[0].header
-            if isinstance(header, RewindHeader | RedactHeader | ExcludeHeader) or (
+            if isinstance(header, RewindHeader | RedactHeader | ExcludeHeader | NoteHeader) or (
                 isinstance(header, MirrorHeader) and header.targets
             ):
                 yield self._restate(header, in_flight)
@@ -93,6 +100,7 @@ class Feed:
             if len(fewer) == len(records) and limit > len(records):
                 break
         self._manifest = self._manifest_at(self.position)
+        self._notes = self._notes_at(self.position)
         self._fold = TurnFold(position for position, stand_in in self._manifest.excluded if not stand_in)
         for record in with_reused(self._source, records):
             self._fold.add(record)
@@ -125,7 +133,9 @@ class Feed:
             yield self._update("turn", turns=views, keep=keep, removed=list(before))
 
     def _restate(
-        self, header: RewindHeader | RedactHeader | ExcludeHeader | MirrorHeader, in_flight: InFlight
+        self,
+        header: RewindHeader | RedactHeader | ExcludeHeader | MirrorHeader | NoteHeader,
+        in_flight: InFlight,
     ) -> Update:
         """The past has changed, so the transcripts on both sides of the event are compared."""
         # A redaction reaches alternatives too, which any turn may have. Like it, this reads the whole log.
@@ -133,14 +143,13 @@ class Feed:
         replaced = header.targets if isinstance(header, MirrorHeader) else ()
         reach = header.target if isinstance(header, ExcludeHeader) else min(replaced, default=header.seq)
         while True:
-            old, new = (
-                read_transcript(self._source, at, self._manifest_at(at), None, limit, None)
-                for at in (self.position, header.seq)
-            )
+            old, new = self._page(self.position, limit), self._page(header.seq, limit)
             held = {turn.id: turn for turn in old.turns}
             both = [turn for turn in new.turns if turn.id in held]
             # A manual compaction is a turn of its own, and the turn that changed may have begun before it.
             enough = any(t.position <= reach and t.parts and t.parts[0].id != t.id for t in both)
+            if isinstance(header, NoteHeader):  # it changes one turn, which has its target or an alternative
+                enough = old.turns != new.turns
             if limit is None or enough or not (old.earlier or new.earlier):
                 break
             limit *= 4
@@ -154,8 +163,13 @@ class Feed:
         self._move(header.seq)
         running = {turn.id: turn for _, turn, _ in self._fold.open.values()}
         turns = [self._view(running[t.id], 0, in_flight) if t.id in running else t for t in turns]
-        kind: Any = "exclude" if replaced else header.kind
+        kind: Any = "exclude" if replaced else "turn" if header.kind == "child" else header.kind
         return self._update(kind, turns=turns, removed=removed)
+
+    def _page(self, at: int, limit: int | None) -> Transcript:
+        page = read_transcript(self._source, at, self._manifest_at(at), None, limit, None)
+        self._notes_at(at).show(page.turns)
+        return page
 
     def _say(self, reply: int, id: str, turn: TranscriptTurn, deltas: Iterable[Delta]) -> Iterator[Update]:
         for kind, run in groupby(deltas, lambda delta: delta.kind):
@@ -183,6 +197,7 @@ class Feed:
                     self._seen[work] = (mark_of(header, turn, in_flight)[0], seen[1])
         scratch.queued = [(view, copy(part)) for part in _queued(turn, self._fold)]
         scratch.finish(told)
+        self._notes.show([view], left_out=turn.parts[:keep])
         return view
 
     def _move(self, position: int) -> None:

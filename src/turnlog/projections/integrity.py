@@ -13,7 +13,9 @@ from turnlog.errors import TurnlogError
 from turnlog.log.codec import body_digest
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -137,6 +139,8 @@ class Ledger:
                 | PinHeader()
                 | UpdateHeader()
                 | ForkHeader()
+                | AnnotationHeader()
+                | ChildHeader()
             ):
                 pass
             case _:

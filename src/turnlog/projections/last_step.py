@@ -21,6 +21,8 @@ class OpenCall(Struct, frozen=True):
     format: str
     slot: int
     erased: bool
+    position: int = 0  # of the message that the transcript shows it in, if that is stored
+    nth: int = 0  # how many of that message's calls with its key come before it
 
 
 def reply_calls(reply: Sequence[Message], earlier: Sequence[Part] = ()) -> list[OpenCall]:
@@ -28,10 +30,14 @@ def reply_calls(reply: Sequence[Message], earlier: Sequence[Part] = ()) -> list[
     calls = [(message, part) for message in reply for part in calls_of([message])]
     keys = [part.call_key for _, part in calls]
     own_slots = slots([part.call_key for part in earlier] + keys)[len(earlier) :]
-    return [
-        OpenCall(id, part, message.format, slot, bool(message.header.flags & Flag.ERASED))
-        for (message, part), id, slot in zip(calls, public_ids(keys), own_slots, strict=True)
-    ]
+    found = []
+    seen: dict[tuple[int, str], int] = {}
+    for (message, part), id, slot in zip(calls, public_ids(keys), own_slots, strict=True):
+        position = original_of(message) or (message.position if message.header.kind == "message" else 0)
+        nth = seen[position, part.call_key] = seen.get((position, part.call_key), -1) + 1
+        erased = bool(message.header.flags & Flag.ERASED)
+        found.append(OpenCall(id, part, message.format, slot, erased, position, nth))
+    return found
 
 
 def _last_reply_start(step: Sequence[Message]) -> int:

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from turnlog import tokens
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -216,7 +218,7 @@ class State(Struct, kw_only=True):
                 self.changed = header.seq
             case RewindHeader() | ExcludeHeader() | MirrorHeader() | RedactHeader():
                 pass  # their manifests say all that they change
-            case AmendHeader() | UpdateHeader() | ForkHeader():
+            case AmendHeader() | UpdateHeader() | ForkHeader() | AnnotationHeader() | ChildHeader():
                 pass  # they leave the context as it is
             case MessageHeader():
                 raise AssertionError("`fold` takes messages itself")

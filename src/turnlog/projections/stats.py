@@ -9,7 +9,9 @@ from msgspec.structs import astuple
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -104,6 +106,8 @@ def count(headers: Iterable[Header]) -> Stats:
                 | PinHeader()
                 | UpdateHeader()
                 | ForkHeader()
+                | AnnotationHeader()
+                | ChildHeader()
             ):
                 pass
             case _:

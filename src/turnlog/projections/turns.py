@@ -9,8 +9,10 @@ from turnlog.formats.open_calls import OpenCalls
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     BaseHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     Delta,
     ExcludeHeader,
@@ -105,6 +107,8 @@ class TurnFold:
                 | RedactHeader()
                 | UpdateHeader()
                 | ForkHeader()
+                | AnnotationHeader()
+                | ChildHeader()
             ):
                 pass
             case _:

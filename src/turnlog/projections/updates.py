@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from turnlog.projections.views import TranscriptPart, TranscriptTurn
 
-Kind = Literal["text", "thinking", "turn", "rewind", "redact", "exclude"]
+Kind = Literal["text", "thinking", "turn", "rewind", "redact", "exclude", "annotation"]
 
 
 class Update(Struct, frozen=True, kw_only=True):
     """One change to a transcript.
 
     `text` and `thinking` add to a reply. Every other kind takes out the turns in `removed` and then puts in
-    `turns`: `turn` as work goes on, and the other three when the past has changed.
+    `turns`: `turn` as work goes on, and the others when the past has changed.
     """
 
     kind: Kind

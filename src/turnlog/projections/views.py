@@ -1,7 +1,7 @@
 """What a transcript is made of."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -29,6 +29,8 @@ class TranscriptPart(Struct, kw_only=True):
     url: str | None = None
     excluded: bool = False
     redacted: bool = False
+    conversation: str | None = None  # of a tool call: the id of its sub-agent's conversation
+    annotations: dict[str, Any] = {}  # of its message, and of a tool call's result
 
 
 class TranscriptTurn(Struct, kw_only=True):
@@ -46,6 +48,8 @@ class TranscriptTurn(Struct, kw_only=True):
     model_calls: int = 0
     error: Failure | None = None
     alternatives: list["TranscriptTurn"] = field(default_factory=list)
+    conversations: list[str] = []  # the ids of the sub-agents' conversations that belong to no tool
+    annotations: dict[str, Any] = {}
 
     @property
     def duration(self) -> float | None:

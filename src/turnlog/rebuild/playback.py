@@ -28,7 +28,9 @@ from turnlog.log.branches import begins_turn
 from turnlog.log.derivation import stands_for
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -291,6 +293,8 @@ class Playback:
                 | ResumeHeader()
                 | RedactHeader()
                 | ForkHeader()
+                | AnnotationHeader()
+                | ChildHeader()
             ):
                 pass
             case _:

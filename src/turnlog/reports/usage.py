@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnlog import checks, prices
+from turnlog.engine import families
 from turnlog.engine.cataloguing import labels_of
 from turnlog.engine.commit_loop import Engine
 from turnlog.errors import InvalidOptions, TurnlogError, shown
@@ -39,7 +40,12 @@ def usage(engine: Engine, selection: Selection, by: object, own_prices: object) 
     names, own = _checked(by), prices.checked(own_prices)
     columns = [name for name in names if name not in _IN_EVERY_SUBTOTAL]
     groups: dict[tuple[str | None, ...], list[Subtotal]] = defaultdict(list)
-    for part in _subtotals(engine, selection, columns):
+    parts = _subtotals(engine, selection, columns)
+    roots = {}
+    if "conversation" in columns:  # a sub-agent's calls count in its parent's row
+        ids = sorted({part.group[columns.index("conversation")] for part in parts})
+        roots = families.roots(engine.backend, [head for head, _ in engine.backend.heads(ids=ids)])
+    for part in parts:
         day = moment(part.time).date().isoformat()
         facts = {
             "model": part.model,
@@ -47,6 +53,8 @@ def usage(engine: Engine, selection: Selection, by: object, own_prices: object) 
             "month": day[:7],
             **dict(zip(columns, part.group, strict=True)),
         }
+        if roots:
+            facts["conversation"] = roots.get(facts["conversation"], facts["conversation"])
         groups[tuple([facts[name] for name in names])].append(part)
     return [
         UsageRow(

@@ -7,7 +7,9 @@ from typing import Any, assert_never
 from turnlog import Conversation, Part, TranscriptPart, TranscriptTurn, TurnlogError, formats
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     ExcludeHeader,
@@ -148,6 +150,8 @@ class _Page:
                 | RedactHeader()
                 | UpdateHeader()
                 | ForkHeader()
+                | AnnotationHeader()
+                | ChildHeader()
             ):
                 pass  # the transcript and the contexts show what these did
             case _:

@@ -251,6 +251,17 @@ class Conversation:
         """
         return drive(self._inner.pin(message_id, pinned=pinned))
 
+    def annotate(self, id: str, /, **annotations: object) -> int:
+        """Put feedback or the app's data on a message or a turn. No model is sent it.
+
+        Each is any JSON value. They merge with those that are there, and `None` removes one.
+
+        >>> position = chat.annotate(turn.id, rating=1, comment="Quick!")
+        >>> (chat.transcript()).turns[0].annotations
+        {'rating': 1, 'comment': 'Quick!'}
+        """
+        return drive(self._inner.annotate(id, **annotations))
+
     def update(
         self,
         *,
@@ -261,8 +272,8 @@ class Conversation:
     ) -> int:
         """Set the title, the app's own data (any JSON value or pydantic model), or labels to select it by.
 
-        Labels merge, and `None` removes one. Labels alone do not move the conversation up the list. With
-        `expected`, the update is refused unless that is the current position.
+        Labels merge, and `None` removes one. They reach its children, and alone do not move it up the list.
+        With `expected`, the update is refused unless that is the current position.
 
         >>> position = chat.update(title="An order", data={"seen": True}, labels={"tenant": "acme"})
         """
@@ -326,6 +337,14 @@ class Conversation:
         'c-1'
         """
         return drive(self._inner.info())
+
+    def children(self) -> list[turnlog.ConversationInfo]:
+        """The conversations of its sub-agents, oldest first. The store's lists leave them out.
+
+        >>> chat.children()
+        []
+        """
+        return drive(self._inner.children())
 
     def context(self, at: int | None = None) -> Context:
         """What the model gets, now or at an earlier position.
@@ -433,7 +452,7 @@ class Conversation:
         return drive(self._inner.diff(first, second))
 
     def stats(self) -> turnlog.Stats:
-        """Counts of the conversation's turns, messages, calls, compactions and tokens.
+        """Counts of the conversation's turns, messages, calls, compactions and tokens, with its children's.
 
         >>> (chat.stats()).messages
         2

@@ -5,8 +5,10 @@ from __future__ import annotations
 from types import TracebackType
 from typing import Self
 
+import turnlog
 from turnlog.api.tool import AsyncTool
 from turnlog.engine.runtime import drive
+from turnlog.log.format_table import FormatName
 
 
 class Tool:
@@ -31,6 +33,23 @@ class Tool:
         ...         tool.complete({"status": "shipped"})
         """
         drive(self._inner.complete(output, error=error))
+
+    def conversation(self, *, format: FormatName | None = None) -> turnlog.Conversation:
+        """The conversation of the sub-agent that this tool runs. Each run of one tool call gets the same.
+
+        It has its parent's owner and labels, stays out of lists, counts in the parent's usage, and is
+        exported and erased with it. `format` is the parent's unless given.
+
+        >>> asks = {"id": "t-1", "type": "function", "function": {"name": "research", "arguments": "{}"}}
+        >>> with chat.turn("And order 7?") as turn:
+        ...     with turn.call(model="any") as call:
+        ...         call.complete({"role": "assistant", "tool_calls": [asks]})
+        ...     with turn.tool(call.tool_calls[0]) as tool:
+        ...         child = tool.conversation()
+        >>> (chat.transcript()).turns[-1].parts[-1].conversation == child.id
+        True
+        """
+        return turnlog.Conversation(drive(self._inner.conversation(format=format)))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None

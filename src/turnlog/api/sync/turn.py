@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import TracebackType
 from typing import Any, Self
 
+import turnlog
 from turnlog.api.sync.call import Call
 from turnlog.api.sync.stream import Stream
 from turnlog.api.sync.tool import Tool
@@ -118,6 +119,18 @@ class Turn:
         ...         tool.complete({"status": "shipped"})
         """
         return Tool(self._inner.tool(wanted))
+
+    def conversation(self, name: str, *, format: FormatName | None = None) -> turnlog.Conversation:
+        """The conversation of an agent that runs beside this one, in no tool. See `Tool.conversation`.
+
+        One `name` gives one conversation for the whole turn. It becomes part of the id, so keep content out.
+
+        >>> with chat.turn("Compare them.") as turn:
+        ...     child = turn.conversation("prices")
+        >>> (chat.transcript()).turns[-1].conversations == [child.id]
+        True
+        """
+        return turnlog.Conversation(drive(self._inner.conversation(name, format=format)))
 
     @property
     def queued(self) -> list[Message]:

@@ -62,14 +62,14 @@ class Auditing(Topic):
         return await self._read(lambda log: auditing.diff(log, first, second))
 
     async def stats(self) -> turnlog.Stats:
-        """Counts of the conversation's turns, messages, calls, compactions and tokens.
+        """Counts of the conversation's turns, messages, calls, compactions and tokens, with its children's.
 
         >>> (await chat.stats()).messages
         2
         """
-        from turnlog.audit import auditing
+        from turnlog.reports import stats
 
-        return await self._read(auditing.stats)
+        return await self._read(lambda log: stats.with_children(self._chat.engine, log.head))
 
     async def rebuild(
         self,

@@ -10,6 +10,7 @@ from turnlog import checks, values
 from turnlog.api.topics.base import Topic
 from turnlog.commands import (
     excluding,
+    noting,
     pinning,
     popping,
     rewinding,
@@ -53,6 +54,18 @@ class Editing(Topic):
         """
         return await self._change(lambda batch: pinning.pin(batch, message_id, bool(pinned)))
 
+    async def annotate(self, id: str, /, **annotations: object) -> int:
+        """Put feedback or the app's data on a message or a turn. No model is sent it.
+
+        Each is any JSON value. They merge with those that are there, and `None` removes one.
+
+        >>> position = await chat.annotate(turn.id, rating=1, comment="Quick!")
+        >>> (await chat.transcript()).turns[0].annotations
+        {'rating': 1, 'comment': 'Quick!'}
+        """
+        changes = values.freeze(annotations, "the annotations")[1]
+        return await self._change(lambda batch: noting.annotate(batch, id, changes))
+
     async def update(
         self,
         *,
@@ -63,8 +76,8 @@ class Editing(Topic):
     ) -> int:
         """Set the title, the app's own data (any JSON value or pydantic model), or labels to select it by.
 
-        Labels merge, and `None` removes one. Labels alone do not move the conversation up the list. With
-        `expected`, the update is refused unless that is the current position.
+        Labels merge, and `None` removes one. They reach its children, and alone do not move it up the list.
+        With `expected`, the update is refused unless that is the current position.
 
         >>> position = await chat.update(title="An order", data={"seen": True}, labels={"tenant": "acme"})
         """
@@ -75,7 +88,13 @@ class Editing(Topic):
         wanted = {} if labels is ... else checks.labels(labels)
         if expected is not None:
             checks.count("expected", expected, 0)
-        return await self._chat.write(lambda batch: updating.update(batch, changes, wanted, expected))
+        chat = self._chat
+        position = await chat.write(lambda batch: updating.update(batch, changes, wanted, expected))
+        if wanted:
+            from turnlog import children
+
+            await self._read(lambda log: children.relabel(chat.engine, log.head, wanted))
+        return position
 
     async def redact(self, message_id: str, *more: str) -> list[turnlog.Erased]:
         """Erase for good what any id names, with all that was made from it, here and in forks.

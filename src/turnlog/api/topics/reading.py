@@ -45,6 +45,14 @@ class Reading(Topic):
         """
         return await self._read(listing.info)
 
+    async def children(self) -> list[turnlog.ConversationInfo]:
+        """The conversations of its sub-agents, oldest first. The store's lists leave them out.
+
+        >>> await chat.children()
+        []
+        """
+        return await self._read(lambda log: listing.children(self._chat.engine, log))
+
     async def context(self, at: int | None = None) -> Context:
         """What the model gets, now or at an earlier position.
 

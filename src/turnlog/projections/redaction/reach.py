@@ -11,7 +11,9 @@ from turnlog import words
 from turnlog.log.derivation import is_original, is_stamped_summary
 from turnlog.log.events import (
     AmendHeader,
+    AnnotationHeader,
     CallHeader,
+    ChildHeader,
     CompactionHeader,
     DerivedHeader,
     Details,
@@ -58,6 +60,7 @@ class Reach(Struct, frozen=True):
     details: Details | None  # what is left of the title and data, if the last update is erased
     ids: set[str]  # with `traces`, what a fork of this log must look for
     traces: Traces
+    children: set[str]  # the conversations of the sub-agents whose tool call or turn is reached
 
 
 def reach(source: Source, events: Iterable[Record], ids: Collection[str], traces: Traces) -> Reach:
@@ -99,7 +102,7 @@ class _Search:
     def _classify(self, record: Record) -> None:
         header = record.header
         self._whole.add(header.seq)
-        # A request, a summary or an outcome is erased if it quotes the text. A message that quotes it stays.
+        # A request, summary, outcome or annotation goes if it quotes the text. A message that does stays.
         match header:
             case DerivedHeader():
                 if header.edited or header.role == "system" or is_stamped_summary(header):
@@ -107,7 +110,14 @@ class _Search:
             case MessageHeader():
                 if _RECALLED in record.body:
                     self._recalls.append(record)
-            case FieldsHeader() | TurnHeader() | CallHeader() | ToolHeader() | CompactionHeader():
+            case (
+                FieldsHeader()
+                | TurnHeader()
+                | CallHeader()
+                | ToolHeader()
+                | CompactionHeader()
+                | AnnotationHeader()
+            ):
                 self._quoting.append(header.seq)
             case UpdateHeader():
                 self._updates.append(header.seq)
@@ -121,6 +131,7 @@ class _Search:
                 | PinHeader()
                 | RedactHeader()
                 | ForkHeader()
+                | ChildHeader()
             ):
                 pass  # these have no body
             case _:
@@ -145,7 +156,11 @@ class _Search:
         earlier = [h.erased for h in self._headers if isinstance(h, RedactHeader) and named & {*h.erased}]
         ids = self._ids | {self._headers[position - 1].id for position in gone.union(*earlier)}
         erased = [self._headers[position - 1] for position in sorted(gone & self._whole)]
-        return Reach(erased, gone, details, ids, self._traces)
+        # A tool's result is made from all that its sub-agent said.
+        runs = {getattr(self._headers[position - 1], "work", 0) for position in gone} - {0}
+        links = [header for header in self._headers if isinstance(header, ChildHeader)]
+        children = {link.conversation for link in links if link.seq in gone or link.work in runs}
+        return Reach(erased, gone, details, ids, self._traces, children)
 
     def _read(self, positions: Iterable[int]) -> Iterator[Record]:
         rising = sorted(positions)
