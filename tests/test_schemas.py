@@ -28,6 +28,9 @@ def test_an_export_with_every_kind_of_event_is_valid(tmp_path):
     with Store(tmp_path / "chat.db") as store:
         fork = eventful(store).fork("fork")
         fork.mirror(fork.context().messages[1:])
+        with fork.turn("Ask an expert.") as turn:
+            turn.conversation("expert")
+        fork.annotate(turn.id, rating=1)
         Tables(str(tmp_path / "chat.db")).flip(2, "body")
         lines = [
             json.loads(line) for line in b"".join(store.export(everything=True, damaged=id)).splitlines()
