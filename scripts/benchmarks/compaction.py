@@ -9,7 +9,7 @@ from benchmarks.compaction_peers import Filler, peers
 from turnlog import AutoCompactor, LayeredCompactor, Store, Summary, SummaryRequest, Totals
 from turnlog.importers import import_files
 
-_THRESHOLD = 0.8  # of the budget: where every policy starts
+_THRESHOLD = 0.8  # of the budget: where the others start, as `LayeredCompactor` does by default
 
 # What a customer asks, what a tool finds and what the agent answers, in three scripts.
 _PHRASES = (

@@ -189,6 +189,10 @@ def _harness(
             changed = kept.setdefault(int(written.timestamp()), {})
             if isinstance(piece, ai.ToolReturnPart) and piece.content != results[piece.tool_call_id]:
                 changed[results[piece.tool_call_id]] = str(piece.content)
+        # Responses that follow one another come back joined, with the first one's time.
+        for part in message.parts:
+            if isinstance(part, ai.ToolCallPart):
+                kept.setdefault(int(part.tool_call_id.partition("-")[0]), {})
     return _mapped_back(given, kept, ctx.id)
 
 

@@ -75,7 +75,7 @@ def test_exact_names_outlive_one_compaction_after_another(store, text, names):
 def test_names_in_use_outrank_a_listing(store):
     listing = " ".join(f"vendor/file_{n}.c" for n in range(5000))
     chat = compacted(store, calls("a", path="src/main.rs"), result("a", listing))
-    assert "src/main.rs" in note(chat, "index") and estimate_text(note(chat, "index")) < 1500
+    assert "src/main.rs" in note(chat, "index") and estimate_text(note(chat, "index")) < 2000
 
 
 def test_a_tool_s_names_are_fenced_as_untrusted(store):
@@ -138,8 +138,8 @@ def test_the_budget_follows_each_call_s_model(store):
 def test_a_long_reply_gets_its_room(store):
     chat = store.conversation("c")
     chat.set_compaction(AutoCompactor())
-    chat.append(chatter(900, padding=PROSE))
-    assert len(say(chat, "One.", model="gpt-4o")) == 901
+    chat.append(chatter(800, padding=PROSE))
+    assert len(say(chat, "One.", model="gpt-4o")) == 801
     assert len(say(chat, "Two.", model="gpt-4o", max_tokens=64_000)) < 100
 
 

@@ -24,7 +24,9 @@ from turnlog.log.events import Failure, Stamp
 from turnlog.log.messages import Message
 from turnlog.tokens import estimate_messages
 
-_THRESHOLD = 0.8  # of the budget. The rest allows for what an estimate misses.
+# Every call pays for the whole context, so a compaction starts once the messages fill this share of what the
+# fixed part leaves of the budget. Where that part is a third or more, it waits for the second share.
+_FILLED, _LATEST = 0.6, 0.8
 # What a compaction leaves, as shares of the room beside the system prompt, the tools and held messages.
 _INDEX, _TAIL, _USER_WORDS, _LATEST_STEP = 0.3, 0.05, 0.05, 0.3
 _SIZED_FOR = 100_000  # with more room than this, what is left behind grows no further
@@ -55,12 +57,13 @@ class AutoCompactor:
 
     def should_compact(self, state: CompactionState, ctx: CompactionContext) -> bool:
         """Whether the next request is near its budget, and there is conversation to take out or shorten."""
-        due = ctx.forced or ctx.usage.total >= self._budget(ctx) * _THRESHOLD
+        budget, total = self._budget(ctx), ctx.usage.total
+        due = ctx.forced or (total >= budget * _FILLED and total >= _limit(budget, ctx))
         return due and any(map(is_conversation, state.messages))
 
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         budget = self._budget(ctx)
-        limit = int(budget * _THRESHOLD)
+        limit = _limit(budget, ctx)
         if ctx.refusal is not None:  # whatever the budget says, this size was too much
             limit = min(limit, ctx.usage.total)
         result = Compacted(
@@ -78,6 +81,12 @@ class AutoCompactor:
         if given and not (ctx.learnt_window or budgets.window_shown(ctx)):
             return given
         return min(filter(None, (given, budgets.budget_for(ctx))))
+
+
+def _limit(budget: int, ctx: CompactionContext) -> int:
+    """The size of request at which a compaction starts."""
+    fixed = ctx.estimate([])
+    return int(budget * _LATEST if 3 * fixed >= budget else fixed + (budget - fixed) * _FILLED)
 
 
 class _Attempt:
