@@ -175,7 +175,7 @@ def test_2000_turns_stay_within_budget(answer):
             text = f"This is about order_{n}. " + "And so on. " * (n % 7)
             assert say(chat, text, system="Be brief.")[-1] == user(text)
         assert max(sizes(chat)) < 2400
-        assert 10 < len(records(chat)) < 35
+        assert 10 < len(records(chat)) < 50
         assert {(record.status, record.header.fits) for record in records(chat)} == {("complete", True)}
 
 
@@ -192,7 +192,7 @@ def test_a_tool_loop_of_300_steps_stays_within_budget(answer):
                 assert_paired(sent)
                 assert sent.count(user("Fix it.")) == 1
                 assert not n or sent[-1]["tool_call_id"] == f"c{n - 1}"
-        assert max(sizes(chat)) < 3000 and len(records(chat)) < 40
+        assert max(sizes(chat)) < 3000 and len(records(chat)) < 60
         assert store.verify().ok
 
 

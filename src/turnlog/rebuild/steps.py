@@ -70,7 +70,7 @@ def recorded_steps(log: Log) -> tuple[dict[int, RecordedRequest], Totals]:
     found = _Finder(log)
     for record in log.records():
         found.add(record)
-        meter.note([record], found.last and found.last.model)
+        meter.note([record], found.last.model if found.last else None)
     found.count(meter)
     return found.steps, meter.totals
 
