@@ -16,9 +16,10 @@ def outline(turns):
     turns = [copy.copy(turn) for turn in turns]
     for turn in turns:
         turn.parts = [
-            (part.kind, part.text, part.message_id) if part.status == "running" and not part.call_id else part
+            (part.kind, part.text, part.message_id, part.reply_id, part.name, part.arguments)
+            if part.status == "running" and not part.call_id
+            else part
             for part in turn.parts
-            if not (part.kind == "tool" and part.status == "running" and not part.call_id)
         ]
     return turns
 

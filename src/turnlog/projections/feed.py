@@ -31,15 +31,15 @@ from turnlog.log.events import (
 from turnlog.log.spans import Source
 from turnlog.projections.notes import Notes
 from turnlog.projections.records import InFlight
-from turnlog.projections.transcript import alternatives, last_turns, mark_of, read_transcript
+from turnlog.projections.transcript import alternatives, last_turns, mark_after, mark_of, read_transcript
 from turnlog.projections.turns import TurnFold
 from turnlog.projections.updates import Kind, Update
-from turnlog.projections.views import Cursor, Transcript, TranscriptPart, TranscriptTurn
+from turnlog.projections.views import Cursor, Mark, Transcript, TranscriptPart, TranscriptTurn
 
 _RECENT = 4  # turns that a fold starts with
 _GROWTH = 16  # and so many more make it start again, which bounds the cost of a step
-_UNSEEN = (0, 0)
-_SPOKEN: tuple[Literal["thinking", "text"], ...] = ("thinking", "text")
+_UNSEEN = (0, 0, 0)
+_SPOKEN: dict[str, Literal["thinking", "text"]] = {"thinking": "thinking", "text": "text"}
 
 
 class Feed:
@@ -54,7 +54,7 @@ class Feed:
         """`running` is where the work begins that is open at the cursor."""
         self.position = cursor.position
         self._source, self._manifest_at, self._notes_at = source, manifest, notes
-        self._seen = {work: (first, second) for work, first, second in cursor.seen}
+        self._seen = dict(cursor.seen)
         self._told: dict[int, int] = {}  # of each stream: how many of its deltas need no second look
         self._start(running)
 
@@ -172,12 +172,16 @@ class Feed:
         return page
 
     def _say(self, reply: int, id: str, turn: TranscriptTurn, deltas: Iterable[Delta]) -> Iterator[Update]:
-        for kind, run in groupby(deltas, lambda delta: delta.kind):
-            if kind != "tool" and (added := "".join([delta.text for delta in run])):
-                text, thinking = self._seen.get(reply, _UNSEEN)
-                size = len(added)
-                self._seen[reply] = (text + size, thinking) if kind == "text" else (text, thinking + size)
-                yield self._update(kind, text=added, turn_id=turn.id, reply_id=id)
+        where = {"turn_id": turn.id, "reply_id": id}
+        for (kind, index), group in groupby(deltas, lambda d: (d.kind, d.index if d.kind == "tool" else 0)):
+            run = list(group)
+            added = "".join([delta.text for delta in run])
+            self._seen[reply] = mark_after(run, self._seen.get(reply, _UNSEEN))
+            if kind == "tool":
+                part_id = f"{id}.{index}"
+                yield self._update("arguments", arguments=added, name=run[0].name, part_id=part_id, **where)
+            elif added:
+                yield self._update(kind, text=added, **where)
 
     def _view(self, turn: TranscriptTurn, keep: int, in_flight: InFlight) -> TranscriptTurn:
         """A copy of a turn less its first parts, with what the reader has been told of the live rows."""
@@ -194,7 +198,7 @@ class Feed:
                 told.deltas[work] = _split(in_flight.deltas.get(work, ()), seen)[0]
                 told.leases[work] = not seen[1]
                 if part and id(part) in copies:  # a compaction is shown with its latest progress
-                    self._seen[work] = (mark_of(header, turn, in_flight)[0], seen[1])
+                    self._seen[work] = (mark_of(header, turn, in_flight)[0], seen[1], 0)
         scratch.queued = [(view, copy(part)) for part in _queued(turn, self._fold)]
         scratch.finish(told)
         self._notes.show([view], left_out=turn.parts[:keep])
@@ -206,7 +210,7 @@ class Feed:
         self._told = {work: count for work, count in self._told.items() if work in self.running}
 
     def _update(self, kind: Kind, **fields: Any) -> Update:
-        seen = tuple((work, *mark) for work, mark in sorted(self._seen.items()) if any(mark))
+        seen = tuple((work, mark) for work, mark in sorted(self._seen.items()) if any(mark))
         return Update(kind=kind, cursor=str(Cursor(self.position, seen)), **fields)
 
 
@@ -261,14 +265,19 @@ def _said(parts: Sequence[TranscriptPart], first: int, call: int) -> list[Delta]
         for p in parts
         if p.role == "assistant" and not p.redacted and (p.position >= first or p.position == call)
     ]
-    return [Delta(0, kind, p.text) for kind in _SPOKEN for p in new if p.kind == kind]
+    return [Delta(0, _SPOKEN[p.kind], p.text) for p in new if p.kind in _SPOKEN]
 
 
-def _split(deltas: Iterable[Delta], seen: tuple[int, int]) -> tuple[list[Delta], list[Delta]]:
-    """A reply's first characters of text and of thinking, and the rest."""
-    left = {"text": seen[0], "thinking": seen[1], "tool": 0}
-    before, after = [], []
+def _split(deltas: Iterable[Delta], seen: Mark) -> tuple[list[Delta], list[Delta]]:
+    """What a reader has seen of a reply, and the rest."""
+    left = {"text": seen[0], "thinking": seen[1], "tool": seen[2]}
+    before: list[Delta] = []
+    after: list[Delta] = []
     for delta in deltas:
+        if delta.kind == "tool":
+            (before if left["tool"] > 0 else after).append(delta)
+            left["tool"] -= 1
+            continue
         cut = min(left[delta.kind], len(delta.text))
         left[delta.kind] -= cut
         if cut:

@@ -1,16 +1,17 @@
 """The transcript: what the person sees. It is read backwards from the head, so a page costs a page."""
 
+from collections.abc import Sequence
 from itertools import chain
 from zlib import crc32
 
 from turnlog import values
 from turnlog.log.branches import backwards, begins_turn, with_reused
-from turnlog.log.events import CallHeader, CompactionHeader, Manifest, Record, Span, WorkHeader
+from turnlog.log.events import CallHeader, CompactionHeader, Delta, Manifest, Record, Span, WorkHeader
 from turnlog.log.spans import BLOCK, Source, forwards, pick, singly
 from turnlog.projections.records import InFlight
 from turnlog.projections.turns import TurnFold, only_instructions
 from turnlog.projections.versions import Rewinds, last_branch
-from turnlog.projections.views import Cursor, Transcript, TranscriptTurn
+from turnlog.projections.views import Cursor, Mark, Transcript, TranscriptTurn
 
 
 def read_transcript(
@@ -28,7 +29,7 @@ def read_transcript(
         fold.add(record)
     _run_to_end(source, fold, end, at)
     seen = tuple(
-        (position, *mark)
+        (position, mark)
         for position, (header, turn, _) in fold.open.items()
         if in_flight and any(mark := mark_of(header, turn, in_flight))
     )
@@ -122,12 +123,16 @@ def _run_to_end(source: Source, fold: TurnFold, end: int, at: int) -> None:
             return
 
 
-def mark_of(work: WorkHeader, turn: TranscriptTurn, in_flight: InFlight) -> tuple[int, int]:
+def mark_of(work: WorkHeader, turn: TranscriptTurn, in_flight: InFlight) -> Mark:
     """What a cursor notes of running work, once its reader has seen all that the live rows say of it."""
     if isinstance(work, CallHeader):
-        deltas = in_flight.deltas.get(work.seq, ())
-        text, thinking = (sum(len(d.text) for d in deltas if d.kind == kind) for kind in ("text", "thinking"))
-        return text, thinking
+        return mark_after(in_flight.deltas.get(work.seq, ()))
     progress = in_flight.progress.get(work.seq)
     expired = work.seq == turn.position and not turn.paused and in_flight.expired(work.seq)
-    return crc32(values.encode(progress)) if progress else 0, int(expired)
+    return crc32(values.encode(progress)) if progress else 0, int(expired), 0
+
+
+def mark_after(deltas: Sequence[Delta], seen: Mark = (0, 0, 0)) -> Mark:
+    """A call's mark, once its reader has seen these too. A tool's pieces are counted, as one may be empty."""
+    text, thinking = (sum(len(d.text) for d in deltas if d.kind == kind) for kind in ("text", "thinking"))
+    return seen[0] + text, seen[1] + thinking, seen[2] + sum(delta.kind == "tool" for delta in deltas)

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from turnlog.formats.open_calls import OpenCalls
+from turnlog.formats.open_calls import OpenCalls, public_ids
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
     AmendHeader,
@@ -50,6 +50,12 @@ class _ToolCalls:
         self.open = OpenCalls()
         self.views: list[TranscriptPart] = []
 
+    def name_pending(self, turn: int) -> None:
+        ids = public_ids([view.call_id or "" for view in self.views])
+        for view, id in zip(self.views, ids, strict=True):
+            if view.status == "running" and view.position > turn:
+                view.pending_id = id
+
 
 class TurnFold:
     def __init__(self, excluded: Iterable[int] = ()) -> None:
@@ -93,6 +99,7 @@ class TurnFold:
             case PauseHeader() | ResumeHeader():
                 if header.turn in self._explicit:
                     self._explicit[header.turn].paused = isinstance(header, PauseHeader)
+                    self._step.name_pending(header.turn)
             case RewindHeader():
                 self._versions += header.abandoned
                 self.queued = []
@@ -185,6 +192,8 @@ class TurnFold:
             if view is None:
                 view = _view(header, index, part)
                 view.excluded = header.seq in self._excluded
+                if header.role == "assistant" and header.work in self.open:
+                    view.reply_id = self.open[header.work][0].id
                 turn.parts.append(view)
             view.redacted = view.redacted or record.erased
             if part.kind == "tool_call":
@@ -238,6 +247,11 @@ class TurnFold:
         if isinstance(header, CallHeader):
             if unsent := _streamed(header, outcome.unsent, header.status):
                 _add_unsent(turn, header, unsent)
+            for view in reversed(turn.parts):
+                if view.position <= (header.start or header.seq):
+                    break
+                if view.reply_id == header.id:
+                    view.stop_reason = header.stop_reason
             for view in turn.parts if outcome.error else ():
                 if view.role == "assistant" and view.position > header.start and view.status == header.status:
                     view.error = view.error or outcome.error
@@ -305,6 +319,7 @@ def _streamed(call: CallHeader, deltas: Iterable[Delta], status: Status) -> list
             status=status,
             text="" if delta.kind == "tool" else delta.text,
             message_id=call.id,
+            reply_id=call.id,
             name=delta.name,
             arguments=delta.text if delta.kind == "tool" else None,
         )

@@ -19,10 +19,13 @@ class TranscriptPart(Struct, kw_only=True):
     status: Status | Literal["queued"] = "complete"
     text: str = ""  # of a tool, its result; of a compaction, its summary
     message_id: str | None = None  # what `exclude`, `pin` and `redact` take
+    reply_id: str | None = None  # the call that made it: the same while it streams and once it has settled
+    stop_reason: str | None = None  # why that call's reply ended, in the provider's words
     error: Failure | None = None
     progress: float | None = None
     name: str | None = None  # of a tool or a file
     call_id: str | None = None  # of a tool call
+    pending_id: str | None = None  # of a tool call that its turn paused for: what `turn.tool` takes
     arguments: str | None = None  # of a tool call, as JSON text
     result_id: str | None = None  # of a tool call: the message that answers it
     media_type: str | None = None
@@ -65,22 +68,27 @@ class Transcript(Struct):
     earlier: str | None = None  # `before=` for the page before this one, if there is one
 
 
+# Of a call: its characters of text and of thinking, and its pieces of tool arguments. Of a turn or a
+# compaction: a checksum of its progress, 1 if it was shown as interrupted, and 0.
+Mark = tuple[int, int, int]
+
+
 class Cursor(Struct, frozen=True):
     """What a reader has seen: the log up to `position`, and so much of each piece of running work."""
 
     position: int = 0
-    # A call's position, then its characters of text and of thinking. For a turn or a compaction: its
-    # position, a checksum of its progress, and 1 if it was shown as interrupted.
-    seen: tuple[tuple[int, int, int], ...] = ()
+    seen: tuple[tuple[int, Mark], ...] = ()  # by the position of the work
 
     def __str__(self) -> str:
-        return "_".join([str(self.position), *(".".join(map(str, call)) for call in self.seen)])
+        marks = (f"{work}.{a}.{b}.{c}".removesuffix(".0") for work, (a, b, c) in self.seen)
+        return "_".join([str(self.position), *marks])
 
     @staticmethod
     def parse(cursor: str | int) -> "Cursor":
         try:
             position, *calls = str(cursor).split("_")
-            seen = [(int(a), int(b), int(c)) for a, b, c in (call.split(".") for call in calls)]
+            whole = (call.split(".") + ["0"] * (call.count(".") == 2) for call in calls)
+            seen = [(int(work), (int(a), int(b), int(c))) for work, a, b, c in whole]
             if "-" not in str(cursor):
                 return Cursor(int(position), tuple(seen))
         except (ValueError, RecursionError):

@@ -15,7 +15,7 @@ function apply(update) {
     else if (!turns.length || turn.position > turns.at(-1).position) turns.push(turn);
   }
   const turn = turns.find((turn) => turn.id === update.turn_id);
-  if (!turn) return;
+  if (!turn || !update.text) return; // This page shows a tool call once its arguments are whole.
   const { kind, text, reply_id } = update;
   const end = turn.parts.findLastIndex((part) => part.status !== "queued") + 1;
   const last = turn.parts[end - 1];
