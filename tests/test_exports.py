@@ -11,29 +11,24 @@ import pytest
 import turnlog
 
 PUBLIC = """
-    AsyncCall AsyncConversation AsyncStore AsyncStream
-    AsyncTool AsyncTurn AutoCompactor Backend Busy Call CallInfo
-    Cancelled
-    Compacted Compaction CompactionContext CompactionFailed CompactionState Compactor Conflict Context
-    ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo Diff DuplicateTurn Entry
-    Erased Event EventRef Explained Explanation Failure File
-    FormatName FormatTooNew Glimpse Hit ImportedBranch
-    ImportedCompaction ImportedDetails ImportedMessage Ingested InvalidFile InvalidInput InvalidMessage
-    InvalidOptions KeyConflict LayeredCompactor LeaseLost LimitExceeded Message MessageLike Messages
-    MissingDependency NotFound Part PositionConflict Problem PromptCompactor ProviderError Quote Rebuild
-    RebuiltCall Redacted Repair Report Restored SdkObject Stamp Stats StorageFailed Store StoreDamaged
-    StoreError Stream
-    StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript TranscriptPart
-    TranscriptTurn Turn TurnlogError Update Usage WorkCancelled WorkStopped WrongEncryptionKey
-    WrongOwner as_async
-    chars_over_four drive recall summarizers
-    LackedName
+    AsyncCall AsyncConversation AsyncStore AsyncStream AsyncTool AsyncTurn AutoCompactor Backend Busy Call
+    CallInfo Cancelled Change Compacted Compaction CompactionContext CompactionFailed CompactionState
+    Compactor Conflict Context ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo
+    Diff DuplicateTurn Entry Erased Event EventRef Explained Explanation Failure File FormatName
+    FormatTooNew Glimpse Hit ImportedBranch ImportedCompaction ImportedDetails ImportedMessage Ingested
+    InvalidFile InvalidInput InvalidMessage InvalidOptions KeyConflict LackedName LayeredCompactor LeaseLost
+    LimitExceeded ListedCall ListedFailure Message MessageLike Messages Mirrored MissingDependency NotFound
+    Part PositionConflict Price Problem Profile PromptCompactor ProviderError Quote Rebuild RebuiltCall
+    Redacted Repair Report Restored SdkObject Stamp Stats StorageFailed Store StoreDamaged StoreError Stream
+    StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript TranscriptPart TranscriptTurn
+    Turn TurnlogError Update Usage UsageRow WorkCancelled WorkStopped WrongEncryptionKey WrongOwner as_async
+    chars_over_four drive recall recorded summarizers
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 
 
 def test_the_exported_names():
-    assert turnlog.__all__ == PUBLIC.split()
+    assert turnlog.__all__ == sorted(PUBLIC.split())
     named = [name for name in turnlog.__all__ if get_origin(getattr(turnlog, name)) is None]  # not the unions
     assert [getattr(turnlog, name).__name__.rpartition(".")[2] for name in named] == named
 

@@ -8,6 +8,7 @@ from tests.commands.conftest import MemoryLog
 from tests.commands.steps import append, parsed, start_call, start_turn
 from tests.scripted import assistant, user
 from turnlog.commands import appending, calls, excluding, pinning, rewinding, settling
+from turnlog.formats.base import CallScope
 from turnlog.log.events import Usage
 from turnlog.projections.memo import Memo
 
@@ -58,10 +59,13 @@ def test_a_decision_that_is_thrown_away_leaves_no_trace(memory):
     append(memory, "a")
     memo, lost = Memo(), memory.batch()
     appending.append(lost, parsed(user("lost")), None, None)
-    memo.render(lost.state, "anthropic")
+    memo.render(lost.state, "anthropic", CallScope())
     append(memory, "kept")
     assert memory.texts() == ["a", "kept"]
-    assert memo.render(memory.state, "anthropic").items == Memo().render(memory.state, "anthropic").items
+    assert (
+        memo.render(memory.state, "anthropic", CallScope()).items
+        == Memo().render(memory.state, "anthropic", CallScope()).items
+    )
     assert [message.text for message in lost.state.messages] == ["a", "lost"]
 
 

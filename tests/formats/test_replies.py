@@ -294,5 +294,6 @@ def test_a_result_repeats_its_calls_toolset_or_caller(store):
 def test_a_tools_image_follows_its_chat_completions_result(store):
     chat, image = store.conversation("c"), {"type": "image_url", "image_url": {"url": "https://a.example/b"}}
     play(chat, completion("tool_calls", "a"), output=[text("shot"), image])
-    *_, answer, moved = chat.context().render()["messages"]
+    *_, answer, seam, moved = chat.context().render()["messages"]
+    assert seam["role"] == "assistant"  # some servers refuse a user's message right after a result
     assert (answer["content"], moved["content"][-1]) == ("shot", image)

@@ -25,7 +25,7 @@ def test_a_summarisers_call_is_counted_once(ending, calls, usage):
     log.add(CompactionHeader(start=attempt, **ending))
 
     stats = count(record.header for record in log.records)
-    meter.note(log.records)
+    meter.note(log.records, None)
 
     assert (stats.calls, stats.usage) == (calls, usage)
     assert (meter.totals.summarizer_calls, meter.totals.summarizer_usage) == (calls, usage)

@@ -43,7 +43,7 @@ def test_room_is_made_once_for_a_call(chat):
         assert not chat.compact_if_due()  # the turn asks for itself
         with turn.call(request=request, framework="mine") as call:
             call.complete(assistant("a"))
-    assert request == {"messages": [user("SUMMARY"), user("q")]}
+    assert request == {"messages": [user("SUMMARY"), assistant("Understood."), user("q")]}
     assert [event.status for event in chat.events() if event.kind == "compaction"] == ["running", "complete"]
     assert chat.compact_if_due()
 

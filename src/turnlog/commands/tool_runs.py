@@ -19,7 +19,7 @@ class ToolRun(Claim[ToolHeader], frozen=True):
 def start(batch: Batch, memo: Memo, turn: int, call_id: str) -> ToolRun:
     """Start running a tool call that has no result and that nobody is running."""
     busy = {(work.call_id, work.slot) for work in batch.state.work.values() if isinstance(work, ToolHeader)}
-    for wanted in memo.unanswered(batch.log, batch.state, call_id):
+    for wanted in memo.unanswered(batch.log, batch.state, call_id) if isinstance(call_id, str) else ():
         if (wanted.part.call_key, wanted.slot) not in busy:
             run = batch.add(
                 ToolHeader(status="running", turn=turn, call_id=wanted.part.call_key, slot=wanted.slot)

@@ -71,7 +71,11 @@ class Plan:
     @property
     def has_backlog(self) -> bool:
         events = sum(last - first + 1 for first, last in self.dropped_spans)
-        return self.read_dropped is None and events > _LONG_BACKLOG
+        if self.read_dropped is not None or events <= _LONG_BACKLOG:
+            return False
+        # One failure drops less than a context, and the next summary takes that in with a single call.
+        originals = [message.position for message in self.given if message.header.n]
+        return events > 2 * (max(originals, default=0) - min(originals, default=0))
 
     @property
     def given(self) -> tuple[Message, ...]:
