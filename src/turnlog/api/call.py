@@ -8,7 +8,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from turnlog import checks, formats, tokens, values
-from turnlog.commands import calls, recording
+from turnlog.commands import calls, recording, rewriting
 from turnlog.commands.appending import parse_all
 from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing, checked_request, fields_of
@@ -52,6 +52,7 @@ class AsyncCall(NestedWork[CallHeader]):
         framework = checks.optional_name("framework", framework)
         checks.optional_function("edit", edit, "the request")
         self._key: str | None = None
+        self._is_withheld = False
         fields = values.freeze(fields, "the request")[1]
         if self._format.history_field in fields:
             raise InvalidOptions(
@@ -146,16 +147,19 @@ class AsyncCall(NestedWork[CallHeader]):
                     return self
             await self._chat.write(self._parent.deliver_queue)  # these count towards the budget, so go round
 
-    async def complete(self, response: str | Messages, *, key: str | None = None) -> None:
+    async def complete(
+        self, response: str | Messages, *, key: str | None = None, withheld: bool = False
+    ) -> None:
         """Store the reply: a whole response or just its message, as a dict or an SDK object.
 
         `key` marks it as an `append` with that key would, so that such an append stores nothing.
+        A `withheld` reply, such as one that a guardrail rejected, is in neither context nor transcript.
 
         >>> async with chat.turn("And order 7?") as turn, turn.call(model="any") as call:
         ...     await call.complete({"role": "assistant", "content": "Shipped."})
         """
         self._check_open()
-        self._key = checks.optional_name("key", key)
+        self._key, self._is_withheld = checks.optional_name("key", key), withheld
         if isinstance(response, Message):
             await self._reply(Reply([]), [response])
             return
@@ -265,9 +269,12 @@ class AsyncCall(NestedWork[CallHeader]):
         def keep(_: None) -> None:
             self._reply_messages = messages
 
-        await self._end(
-            lambda batch: calls.complete(batch, self._started, messages, self._key, **fields), keep
-        )
+        def store(batch: Batch) -> None:
+            calls.complete(batch, self._started, messages, self._key, **fields)
+            if self._is_withheld:
+                rewriting.take_back(batch, self._started)
+
+        await self._end(store, keep)
 
     async def _cut(self, error: BaseException) -> None:
         status, failure = status_for_exception(error)

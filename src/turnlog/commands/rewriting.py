@@ -7,11 +7,11 @@ from turnlog.commands.aligning import Gap, Known, is_erased, is_request, is_unsp
 from turnlog.commands.batch import Batch
 from turnlog.formats.base import Rendering, origins
 from turnlog.log.derivation import is_stamped_summary, original_of, sources_of
-from turnlog.log.events import DerivedHeader, MessageHeader, MirrorHeader, Stamp, TurnHeader
+from turnlog.log.events import CallHeader, DerivedHeader, MessageHeader, MirrorHeader, Stamp, TurnHeader
 from turnlog.log.messages import Message
 from turnlog.log.spans import spans_of
 from turnlog.projections.fallback import less_excluded
-from turnlog.projections.held import Held, known_until
+from turnlog.projections.held import Held, held_messages, known_until
 from turnlog.projections.history import history
 from turnlog.projections.stored import as_message
 
@@ -48,7 +48,7 @@ class Rewrite:
         if arrived and arrived == context[-len(arrived) :] and self._list[-1:] != arrived[-1:]:
             while news and not is_request(news[0]):  # the reply was written without them
                 context.insert(-len(arrived), self._add(news.pop(0)))
-        self._commit(context)
+        _commit(self._batch, self._before, context, self._list, self._replaced)
         return self._list, news
 
     def _has_arrived(self, message: Message) -> bool:
@@ -201,24 +201,36 @@ class Rewrite:
                 skip.add(original)
         return self._with_context(context, skip)
 
-    def _commit(self, context: list[Message]) -> None:
-        batch, state = self._batch, self._batch.state
-        restored = {position for position, _ in state.manifest.replaced} & {m.position for m in self._list}
-        excluded, replaced = (
-            tuple(sorted(({at: new for at, new in pairs if at not in restored} | self._replaced).items()))
-            for pairs in (state.manifest.excluded, state.manifest.replaced)
-        )
-        targets = tuple(sorted({*self._replaced, *restored}))
-        context = less_excluded(batch, context, excluded)
-        positions = [message.position for message in context[: len(self._before)]]
-        has_only_grown = positions == [message.position for message in self._before]
-        batch.add_manifest(
-            MirrorHeader(held=spans_of(m.header for m in self._list), targets=targets),
-            context,
-            excluded=excluded,
-            replaced=replaced,
-            prefix_changed_at=state.prefix_changed_at if has_only_grown else batch.position + 1,
-        )
+
+def take_back(batch: Batch, call: CallHeader) -> None:
+    """Record that the host has rejected this call's reply."""
+    before = batch.state.messages
+    if reply := {message.position: 0 for message in before if message.header.work == call.seq}:
+        held = [m for m in held_messages(batch, batch.state, Held()) if m.position not in reply]
+        _commit(batch, before, [m for m in before if m.position not in reply], held, reply)
+
+
+def _commit(
+    batch: Batch, before: list[Message], context: list[Message], held: list[Message], changes: dict[int, int]
+) -> None:
+    """`changes` has the position of each replaced message's new form, or 0 if it was taken back."""
+    state = batch.state
+    restored = {position for position, _ in state.manifest.replaced} & {m.position for m in held}
+    excluded, replaced = (
+        tuple(sorted(({at: new for at, new in pairs if at not in restored} | changes).items()))
+        for pairs in (state.manifest.excluded, state.manifest.replaced)
+    )
+    targets = tuple(sorted({*changes, *restored}))
+    context = less_excluded(batch, context, excluded)
+    positions = [message.position for message in context[: len(before)]]
+    has_only_grown = positions == [message.position for message in before]
+    batch.add_manifest(
+        MirrorHeader(held=spans_of(m.header for m in held), targets=targets),
+        context,
+        excluded=excluded,
+        replaced=replaced,
+        prefix_changed_at=state.prefix_changed_at if has_only_grown else batch.position + 1,
+    )
 
 
 def _is_cut_from(old: str, new: str) -> bool:

@@ -53,15 +53,16 @@ class Call:
         drive(self._inner.__aenter__())
         return self
 
-    def complete(self, response: str | Messages, *, key: str | None = None) -> None:
+    def complete(self, response: str | Messages, *, key: str | None = None, withheld: bool = False) -> None:
         """Store the reply: a whole response or just its message, as a dict or an SDK object.
 
         `key` marks it as an `append` with that key would, so that such an append stores nothing.
+        A `withheld` reply, such as one that a guardrail rejected, is in neither context nor transcript.
 
         >>> with chat.turn("And order 7?") as turn, turn.call(model="any") as call:
         ...     call.complete({"role": "assistant", "content": "Shipped."})
         """
-        drive(self._inner.complete(response, key=key))
+        drive(self._inner.complete(response, key=key, withheld=withheld))
 
     def feed(self, chunk: Mapping[str, object] | SdkObject) -> str:
         """Take one chunk of a stream, and give the text that it adds. Raises CANCELLED after a `cancel`.
