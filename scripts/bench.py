@@ -2,7 +2,7 @@
 
 pip install -e ".[bench]"
 python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [files] [encryption]
-    [postgres] [features] [store] [compaction]
+    [postgres] [features] [store] [compaction] [adapters]
 """
 
 import argparse
@@ -31,6 +31,7 @@ PARTS = (
     "store",
     "wire",
     "recording",
+    "adapters",
     "server",
     "busy",
     "growth",
@@ -50,6 +51,7 @@ async def main() -> None:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: sqlite growth")
     parser.add_argument("--conversations", type=int, default=10_000, help="of the larger store, in `store`")
+    parser.add_argument("--frameworks", nargs="+", default=[], help="of `adapters`; default: all")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--corpus", type=Path, help='JSON Lines of {"messages": [...]} to take the text from')
     parser.add_argument("--folder", help="where the files go, which decides the disk that is synced")
@@ -112,6 +114,10 @@ async def main() -> None:
                 from benchmarks import recording
 
                 await recording.run(targets["SQLite"], work, options.rounds)
+            elif part == "adapters":
+                from benchmarks import adapters
+
+                await adapters.run(targets["SQLite"], work, options.rounds, options.frameworks)
             elif part == "store":
                 from benchmarks import whole_store
 
