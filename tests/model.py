@@ -87,6 +87,8 @@ class Machine:
         self.labels, self.failed_turns = {}, []
         self.copied = set()  # the ids of the events that a fork began with
         self.cursor, self.mirror = None, {}
+        self.annotations = {}  # by the id of a message
+        self.children = {}  # by id: its task, and the result of the tool that ran it
         self.counts = counts  # of the whole run, to show that it had the rarer steps
 
     @property
@@ -151,11 +153,26 @@ class Machine:
             turns = chat.transcript(position).turns
             ids = [id for turn in turns for part in turn.parts for id in (part.message_id, part.result_id)]
             assert {item.id for item in model.history} == set(ids) - {None}
+            if position is None:
+                self.check_notes(turns)
             statuses = {turn.id: turn.status for turn in turns}
             assert all(statuses[id] == status for id, status, *_ in model.turns)
             at = len(self.at) - 1 if position is None else position
             for other in (other for turn in turns for other in turn.alternatives):
                 assert other.end == self.last_left(other.id, at)
+
+    def check_notes(self, turns):
+        gone = {item.id for item in self.redacted}
+        for part in (part for turn in turns for part in turn.parts if part.kind == "text"):
+            assert part.annotations == (
+                {} if part.message_id in gone else self.annotations.get(part.message_id, {})
+            )
+        links = {part.result_id: part.conversation for turn in turns for part in turn.parts}
+        for id, (task, asked, result) in self.children.items():
+            assert links.get(result.id, id) == id
+            child = self.stores[0].conversation(id)
+            assert child.history()[0].text == ("[redacted]" if {asked, result} & self.redacted else task)
+            assert child.info().labels == self.labels
 
     def step(self):
         steps = (
@@ -164,7 +181,9 @@ class Machine:
             + [self.compact] * 2
             + [self.replace, self.switch, self.redact] * 2
         )
-        self.random.choice([*steps, self.rewind, self.exclude, self.pin, self.seldom, self.relabel])()
+        self.random.choice(
+            [*steps, self.rewind, self.exclude, self.pin, self.seldom, self.relabel, self.annotate]
+        )()
         self.rests.append(len(self.at) - 1)
         assert self.chat().position() == self.rests[-1]
         self.check()
@@ -366,12 +385,18 @@ class Machine:
             turn.pause()
             turn = stack.enter_context(self.chat().resume(turn.id))
             assert turn.pending() == [wanted]
-        output = self.word()
+        output, task, child = self.word(), self.word(), None
         with turn.tool(wanted) as tool:
+            if self.random.random() < 0.3:
+                child = tool.conversation()
+                child.append(user(task))
             self.maybe_enqueue(turn)
             tool.complete(output)
         self.saw(output, plain=False)
         self.names["tool run"][tool.id] = answered = self.written[-1:]
+        if child:
+            self.children[child.id] = task, *asked, *answered
+            self.counts["children"] += 1
         if wanted.id == own_id:
             self.names["tool call"][own_id] = asked + answered
         return turn
@@ -454,7 +479,7 @@ class Machine:
             self.saw()
 
     def seldom(self):
-        self.random.choice([self.fork, self.retitle])()
+        self.random.choice([self.fork, self.retitle, self.share])()
 
     def redact(self):
         """Redact by an id of any kind, on any branch. `check` then finds what went and should have stayed."""
@@ -473,7 +498,25 @@ class Machine:
     def fork(self):
         if len(self.at) > 1:
             self.name = self.chat().fork(self.word()[-40:]).id
+            self.children = {}  # they stay the original's
             self.copied, self.failed_turns = {event.id for event in self.chat().events()}, []
+            self.saw()
+
+    def share(self):
+        if len(self.at) > 1:
+            shared = self.chat().fork(self.word()[-40:], owner="someone else")
+            shown = [item for item in self.now.history if item not in self.excluded]
+            assert [message.text for message in shared.history()] == [self.label(item)[1] for item in shown]
+            assert {event.kind for event in shared.events()} <= {"message", "turn", "update", "fork"}
+            assert self.stores[0].verify(shared.id).problems == []
+            self.counts["shared copies"] += 1
+
+    def annotate(self):
+        for item in self.some(i for i in self.written if i not in self.redacted):
+            name, value = self.random.choice(["rating", "note"]), self.random.choice([1, self.word(), None])
+            self.chat().annotate(item.id, **{name: value})
+            merged = {**self.annotations.get(item.id, {}), name: value}
+            self.annotations[item.id] = {name: value for name, value in merged.items() if value is not None}
             self.saw()
 
     def relabel(self):

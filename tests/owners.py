@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from tests.scripted import asks, assistant, chunk, exchange, summarising, user
 from turnlog import Message, recall, viewer
-from turnlog.importers import ImportedDetails, ImportedMessage, import_files
+from turnlog.importers import ImportedDetails, ImportedMessage, ImportedParent, import_files
 
 IDS = tuple(f"chat-{n}" for n in range(7))
 COMMON = "a phrase that everyone writes"
@@ -38,7 +38,7 @@ class Parent:
 
     def new_id(self):
         """Mostly a free one. Few ids go round, so an owner makes room by erasing their oldest."""
-        taken = [info.id for info in self.world.auditor.conversations()]
+        taken = [id for id in IDS if self.world.auditor.conversation(id).position()]
         free = [id for id in IDS if id not in taken]
         if len(free) < 2:
             for oldest in self.store.conversations(owner=self.name)[1:][-1:]:
@@ -173,6 +173,31 @@ def fork(me):
 
 
 @operation
+def share(me):
+    """A copy for a third owner has what was shown, and not the name of the first."""
+    shared = me.chat().fork(me.new_id(), owner="guest")
+    try:
+        assert me.name not in repr(list(me.store.export(shared.id)))
+        return [message.text for message in shared.history()]
+    finally:
+        me.store.erase(conversation=shared.id, owner="guest")
+
+
+@operation
+def delegate(me):
+    with me.chat().turn(me.text(), timeout=0) as turn:
+        child = turn.conversation("helper")
+        exchange(child, me.text(), me.text())
+    return child.info()
+
+
+@operation
+def annotate(me):
+    chat = me.chat()
+    return chat.annotate(me.event(chat, "message"), comment=me.text())
+
+
+@operation
 def rebuild(me):
     rebuilt = me.chat().rebuild(None, into=me.rng.choice([None, me.new_id()]))
     return [one.context.render() for one in (rebuilt, *rebuilt.calls)]
@@ -182,7 +207,8 @@ def rebuild(me):
 def ingest(me):
     entries = [ImportedMessage(f"ref{n}", Message.user(me.text())) for n in range(me.rng.randint(1, 3))]
     chat = me.store.conversation(me.new_id(), owner=me.name)
-    chat.ingest([*entries, ImportedDetails(me.text())])
+    parent = [ImportedParent(me.any_id())] if me.rng.random() < 0.2 else []  # perhaps someone else's
+    chat.ingest([*parent, *entries, ImportedDetails(me.text())])
     return chat
 
 
@@ -239,6 +265,11 @@ def export(me):
 
 
 @operation
+def export_calls(me):
+    return list(me.store.export_calls(*me.rng.sample(IDS, me.rng.randint(0, 1)), owner=me.name))
+
+
+@operation
 def verify(me):
     return me.store.verify(*me.rng.sample(IDS, me.rng.randint(0, 1)), owner=me.name)
 
@@ -263,7 +294,7 @@ def read(me):
     return me.rng.choice(
         [
             lambda: (chat.position(), chat.key_position("k1"), chat.stats(), chat.calls()),
-            lambda: chat.info(),
+            lambda: (chat.info(), chat.children()),
             lambda: chat.context().render(),
             lambda: [message.text for message in chat.history()],
             lambda: [event.wire for event in chat.events()],

@@ -69,12 +69,14 @@ if TYPE_CHECKING:
     from turnlog.errors import WrongOwner as WrongOwner
     from turnlog.export.restoring import Restored as Restored
     from turnlog.formats.base import Repair as Repair
+    from turnlog.formats.citations import Citation as Citation
     from turnlog.formats.profiles import Profile as Profile
     from turnlog.ingest.entries import Entry as Entry
     from turnlog.ingest.entries import ImportedBranch as ImportedBranch
     from turnlog.ingest.entries import ImportedCompaction as ImportedCompaction
     from turnlog.ingest.entries import ImportedDetails as ImportedDetails
     from turnlog.ingest.entries import ImportedMessage as ImportedMessage
+    from turnlog.ingest.entries import ImportedParent as ImportedParent
     from turnlog.ingest.entries import Ingested as Ingested
     from turnlog.log.events import Failure as Failure
     from turnlog.log.events import Stamp as Stamp
@@ -187,6 +189,7 @@ _NAMES = {
         "ImportedBranch",
         "ImportedCompaction",
         "ImportedDetails",
+        "ImportedParent",
         "ImportedMessage",
         "Ingested",
     ),
@@ -204,6 +207,7 @@ _NAMES = {
     "projections.stats": ("Stats",),
     "projections.updates": ("Update",),
     "projections.usage": ("ContextUsage",),
+    "formats.citations": ("Citation",),
     "projections.views": ("Transcript", "TranscriptPart", "TranscriptTurn"),
     "rebuild.rebuilding": ("LackedName", "Rebuild", "RebuiltCall"),
     "rebuild.totals": ("Totals",),

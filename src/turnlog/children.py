@@ -35,20 +35,24 @@ def open_child(parent: Handle, link: Callable[[Batch], ChildHeader], format: str
         erase(engine, Selection((id,), log.head.owner))
         raise TurnlogError("NOT_FOUND", f"conversation {parent.id!r} has been erased")
     if (current := details(now).labels) != labels:
-        relabel(engine, now.head, dict.fromkeys(labels) | current)
+        pass_on(engine, now.head, dict.fromkeys(labels) | current)
     format = format or parent.format
     profile = parent.profile if format == parent.format else None
     return Handle(parent.runtime, id, log.head.owner, format, parent.compaction, profile)
 
 
-def relabel(engine: Engine, parent: Head, labels: Mapping[str, str | None]) -> None:
-    """Carry a change of labels into a conversation's children."""
+def pass_on(engine: Engine, parent: Head, labels: Mapping[str, str | None]) -> None:
+    relabel(engine, families.children(engine.backend, parent), labels)
+
+
+def relabel(engine: Engine, heads: list[Head], labels: Mapping[str, str | None]) -> None:
+    """Carry a change of labels into these children, and theirs."""
 
     def update(head: Head, batch: Batch) -> None:
         if batch.log.head.key == head.key:  # or else it has been erased meanwhile
             updating.update(batch, {}, labels, None)
 
-    for head in families.with_descendants(engine.backend, [parent])[1:]:
+    for head in families.with_descendants(engine.backend, heads):
         engine.write_unbatched(head.id, None, partial(update, head))
 
 

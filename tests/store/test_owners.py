@@ -34,7 +34,10 @@ class World:
         return [header["id"] for header in headers if header["kind"] == kind]
 
     def look(self):
-        self.listed = {info.id: info for info in self.auditor.conversations()}
+        found = self.auditor.conversations()
+        for info in found:  # it grows
+            found += self.auditor.conversation(info.id).children()
+        self.listed = {info.id: info for info in found}
         self.lines = defaultdict(list)
         for line in map(json.loads, b"".join(self.auditor.export(everything=True)).splitlines()):
             self.lines[line.get("conversation")].append(line)

@@ -256,7 +256,8 @@ class AsyncCall(NestedWork[CallHeader]):
         return self._stream.assembler.reply() if is_open and self._stream else None
 
     def _parsed(self, reply: Reply) -> list[Message]:
-        return self._format.as_reply(parse_all(reply.bodies, self._format.name))
+        messages = self._format.as_reply(parse_all(reply.bodies, self._format.name))
+        return [Message.of(m, metadata=reply.metadata) for m in messages] if reply.metadata else messages
 
     async def _reply(self, reply: Reply, given: list[Message] | None = None) -> None:
         await self._amend()

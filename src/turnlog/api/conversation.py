@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from types import EllipsisType
+
 from turnlog import checks
+from turnlog.api.selecting import scope
 from turnlog.api.topics.auditing import Auditing
 from turnlog.api.topics.compacting import Compacting
 from turnlog.api.topics.editing import Editing
@@ -24,8 +27,13 @@ class AsyncConversation(Writing, Mirroring, Editing, Compacting, Reading, Auditi
     ...     await call.complete("On its way.")
     """
 
-    async def fork(self, new_id: str, at: int | None = None) -> AsyncConversation:
+    async def fork(
+        self, new_id: str, at: int | None = None, *, owner: str | EllipsisType = ...
+    ) -> AsyncConversation:
         """Copy the conversation, up to position `at`, into a new one of the same owner.
+
+        Another `owner` gets only the title and the live branch's messages, less what was redacted, excluded
+        or replaced. That copy is theirs alone: no later redaction or erasure here reaches it.
 
         >>> copy = await chat.fork("c-2")
         >>> await copy.history() == await chat.history()
@@ -34,9 +42,10 @@ class AsyncConversation(Writing, Mirroring, Editing, Compacting, Reading, Auditi
         from turnlog import forks
 
         chat, new_id = self._chat, checks.name("the new id", new_id)
-        await chat.runtime.run(forks.fork, chat, new_id, at)
+        theirs = scope("owner", owner)
+        await chat.runtime.run(forks.fork, chat, new_id, at, theirs)
         return AsyncConversation(
-            Handle(chat.runtime, new_id, chat.owner, chat.format, chat.compaction, chat.profile)
+            Handle(chat.runtime, new_id, theirs or chat.owner, chat.format, chat.compaction, chat.profile)
         )
 
     def __repr__(self) -> str:

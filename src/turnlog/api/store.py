@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Self
 from msgspec.structs import replace
 
 import turnlog
-from turnlog import checks, formats
+from turnlog import checks, formats, values
 from turnlog.api import selecting
 from turnlog.api.conversation import AsyncConversation
 from turnlog.api.reports import Reports
@@ -26,7 +26,7 @@ from turnlog.engine.cache import DEFAULT_BYTES
 from turnlog.engine.commit_loop import Engine
 from turnlog.engine.handle import Handle
 from turnlog.engine.runtime import Runtime
-from turnlog.errors import InvalidOptions, TurnlogError
+from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.formats.profiles import Profile, ProfileName, checked_profile
 from turnlog.log.format_table import FormatName
 from turnlog.projections.selection import Selection
@@ -263,12 +263,38 @@ class AsyncStore(Reports):
 
         checks.optional_function("damaged", damaged, "one problem")
         selection = self._select(owner, labels, since, until, conversations)
-        if everything is not selection.is_everything:
-            raise InvalidOptions(
-                "export needs ids, `owner`, `labels`, `since` or `until`, "
-                "or else `everything=True` by itself for the whole store"
-            )
-        return exporting.export(self._runtime, selection, damaged)
+        return exporting.export(self._runtime, _explicit(selection, everything), damaged)
+
+    def export_calls(
+        self,
+        *conversations: str,
+        format: FormatName = "openai-chat",
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        annotations: Mapping[str, object] | EllipsisType = ...,
+        everything: bool = False,
+    ) -> AsyncIterator[bytes]:
+        """A line of JSON for each complete call, with its request and reply in one provider's `format`.
+
+        It takes `export`'s selection, and the period is the call's. `annotations` are values that its reply
+        or turn must have, and `None` is the lack of one. A call that held redacted text is left out.
+
+        >>> _ = await chat.annotate(turn.id, rating=1)
+        >>> len([line async for line in store.export_calls(owner="ada", annotations={"rating": 1})])
+        1
+        """
+        from turnlog.export import examples
+        from turnlog.formats.examples import PROVIDERS
+
+        if format not in PROVIDERS:
+            raise TurnlogError("UNKNOWN_FORMAT", f"{shown(format)} is not one of {', '.join(PROVIDERS)}")
+        if annotations is not ... and not (isinstance(annotations, Mapping) and annotations):
+            raise InvalidOptions(f"annotations is {shown(annotations)}, and must be like {{'rating': 1}}")
+        wanted = {} if annotations is ... else values.freeze(annotations, "the annotations")[1]
+        selection = _explicit(self._select(owner, labels, since, until, conversations), everything)
+        return examples.export(self._runtime, selection, format, wanted)
 
     async def restore(self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...) -> turnlog.Restored:
         """Take in an export. Events that are here already are passed over, so it can be run again.
@@ -291,6 +317,15 @@ class AsyncStore(Reports):
         from turnlog.audit import reindexing
 
         await self._runtime.run(reindexing.reindex, self._engine)
+
+
+def _explicit(selection: Selection, everything: bool) -> Selection:
+    if everything is not selection.is_everything:
+        raise InvalidOptions(
+            "export needs ids, `owner`, `labels`, `since` or `until`, "
+            "or else `everything=True` by itself for the whole store"
+        )
+    return selection
 
 
 def _path(target: str | os.PathLike[str]) -> str:

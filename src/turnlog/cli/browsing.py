@@ -160,7 +160,7 @@ def _detail(event: Event) -> str:
         case RedactHeader():
             return "erased " + ", ".join(map(str, header.erased))
         case ForkHeader():
-            return f"of {header.parent}"
+            return f"of {header.parent or 'a shared conversation'}"
         case ChildHeader():
             return header.conversation
         case AnnotationHeader():

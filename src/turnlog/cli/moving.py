@@ -4,8 +4,9 @@ import sys
 from collections.abc import Iterator
 
 import click
+import msgspec
 
-from turnlog import Store
+from turnlog import Store, values
 from turnlog.audit.salvage import Problem
 from turnlog.audit.verifying import Report
 from turnlog.cli import common, selecting, terminal
@@ -14,6 +15,8 @@ from turnlog.cli.outputs import output
 from turnlog.cli.selecting import Words
 from turnlog.cli.terminal import counted
 from turnlog.cli.upkeep import require_sound, verified
+from turnlog.formats.examples import PROVIDERS
+from turnlog.log.format_table import FormatName
 
 
 @click.command()
@@ -22,19 +25,43 @@ from turnlog.cli.upkeep import require_sound, verified
 @selecting.options
 @common.everything_option
 @click.option("-o", "--output", "name", default="-", metavar="FILE", help="Write here, whole or not at all.")
-def export(target: str, ids: tuple[str, ...], words: Words, everything: bool, name: str) -> None:
+@click.option(
+    "--as", "format", type=click.Choice(PROVIDERS), help="Write each call's request and reply instead."
+)
+@click.option(
+    "--annotation", "annotated", metavar="NAME=VALUE", multiple=True, help="With --as: only these calls."
+)
+def export(
+    target: str,
+    ids: tuple[str, ...],
+    words: Words,
+    everything: bool,
+    name: str,
+    format: FormatName | None,
+    annotated: tuple[str, ...],
+) -> None:
     """Write logs as JSON Lines that `turnlog import` reads back, with nothing lost.
 
     Of a damaged store, all that is sound is written, the damage is listed, and the exit status is 1.
     """
     selecting.require(ids, words, everything)
+    if annotated and not format:
+        raise click.UsageError("--annotation selects calls, so it needs --as FORMAT.")
+    wanted = _annotations(annotated)
     problems: list[Problem] = []
     with common.open_store(target) as store, output(name) as file:
-        blocks = store.export(*ids, **words, everything=everything, damaged=problems.append)
+        if format:
+            blocks = store.export_calls(
+                *ids, format=format, **words, annotations=wanted or ..., everything=everything
+            )
+        else:
+            blocks = store.export(*ids, **words, everything=everything, damaged=problems.append)
         if name == "-" and sys.stdout.isatty():
             file.writelines(map(terminal.escaped, blocks))
         else:
-            file.writelines(_with_progress(blocks, "Exporting", _lines(store, ids, words)))
+            file.writelines(
+                _with_progress(blocks, "Exporting", None if format else _lines(store, ids, words))
+            )
     _report(problems)
 
 
@@ -79,6 +106,19 @@ def copy(
             say(tint("The copy verifies", "complete") + f": {verified(report)}")
     require_sound(report)
     _report(problems)
+
+
+def _annotations(given: tuple[str, ...]) -> dict[str, object]:
+    """A value is JSON, such as 1, true or null, or else it is text."""
+    wanted: dict[str, object] = {}
+    for name, _, text in (pair.partition("=") for pair in given):
+        if not (name and text) or name in wanted:
+            raise click.UsageError(f"Give --annotation once for each name, like rating=1; {name!r} is not.")
+        try:
+            wanted[name] = values.decode(text)
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            wanted[name] = text
+    return wanted
 
 
 def _with_progress(blocks: Iterator[bytes], label: str, lines: int | None) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ A child goes wherever its parent goes. One whose parent is not in the store stan
 
 from collections.abc import Iterable
 
+from turnlog.log.row_reader import RowReader
 from turnlog.log.rows import Head, children_of
 from turnlog.storage.contract import Backend
 
@@ -49,3 +50,11 @@ def roots(backend: Backend, heads: Iterable[Head]) -> dict[str, str]:
         return id
 
     return {id: root(id) for id in above}
+
+
+def ancestry(backend: RowReader, id: str) -> list[str]:
+    """This id, its parent's, and so on. The last need not be in the store."""
+    line = [id]
+    while (head := backend.head(line[-1])) and head.parent and head.parent not in line:
+        line.append(head.parent)
+    return line

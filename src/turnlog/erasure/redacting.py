@@ -103,7 +103,8 @@ def _committed(engine: Engine, head: Head, done: Redaction) -> list[Erased]:
             work.stop()
     erased = [Erased(head.id, header.id, header.kind, header.seq) for header in done.events]
     for child in families.children(engine.backend, head):
-        erased += _redact_child(engine, child, done)
+        if child.id not in families.ancestry(engine.backend, head.id):  # exports could make up a circle
+            erased += _redact_child(engine, child, done)
     return erased
 
 

@@ -28,6 +28,7 @@ class Reply(Struct, frozen=True):
     response_id: str | None = None
     raw_usage: Json | None = None
     window_tokens: int | None = None  # see `CallHeader.window_tokens`
+    metadata: Json | None = None  # what belongs to its message, and may not be sent back
 
     def header_fields(self) -> dict[str, Any]:
         """What the call's final event keeps of it. No redaction erases these."""

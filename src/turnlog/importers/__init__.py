@@ -8,6 +8,7 @@ from turnlog.ingest.entries import (
     ImportedCompaction,
     ImportedDetails,
     ImportedMessage,
+    ImportedParent,
     Ingested,
 )
 
@@ -20,6 +21,7 @@ __all__ = [
     "ImportedCompaction",
     "ImportedDetails",
     "ImportedMessage",
+    "ImportedParent",
     "Ingested",
     "Problem",
     "import_files",

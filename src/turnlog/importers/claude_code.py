@@ -50,7 +50,8 @@ def read(source: Source) -> Iterator[Found]:
             session = usable_id(thread.session) or source.stem
             id = session if thread.agent is None else f"{session}.agent-{usable_id(thread.agent)}"
             if thread.nodes:
-                yield Found(id, _Conversation(source, thread, titles.get(thread)), named=bool(thread.session))
+                entries = _Conversation(source, thread, titles.get(thread))
+                yield Found(id, entries, bool(thread.session), None if thread.agent is None else session)
 
 
 class _Conversation:

@@ -36,8 +36,13 @@ def recognises(value: Any) -> bool:
 
 def read(source: Source) -> Iterator[Found]:
     with as_utf8(source.file) as source.file:
-        id = usable_id(codex_files.header(source.file).get("id"))
-        yield Found(id or source.stem, _Rollout(source), named=id is not None)
+        meta = codex_files.header(source.file)
+        id = usable_id(meta.get("id"))
+        yield Found(id or source.stem, _Rollout(source), id is not None, usable_id(_parent(meta)))
+
+
+def _parent(meta: dict[str, Any]) -> Any:
+    return meta.get("parent_thread_id") or at(meta, "source", "subagent", "thread_spawn", "parent_thread_id")
 
 
 def _is_prompt(message: Message) -> bool:
@@ -110,8 +115,7 @@ class _Session:
             "branch": at(meta, "git", "branch"),
             "version": meta.get("cli_version"),
             "forked_from": meta.get("forked_from_id"),
-            "parent": meta.get("parent_thread_id")
-            or at(meta, "source", "subagent", "thread_spawn", "parent_thread_id"),
+            "parent": _parent(meta),
         }
         self.facts = {name: fact for name, fact in facts.items() if fact and isinstance(fact, str)}
         if self.path:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from itertools import chain
 from typing import Self
 
 from msgspec import Struct, field
@@ -13,7 +14,7 @@ from turnlog.importers import codex_files, files
 from turnlog.importers.layouts import EXPORT, FORMATS, LAYOUTS
 from turnlog.importers.reading import as_utf8
 from turnlog.importers.source import File, Found, Problem, Source
-from turnlog.ingest.entries import Ingested
+from turnlog.ingest.entries import ImportedParent, Ingested
 
 Paths = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
@@ -64,7 +65,7 @@ class Import:
         with ExitStack() as cleanup:
             finder = files.Finder(format, cleanup, self._unusable)
             self._files = [file for path in given for file in finder.find(path)]
-            self._files.sort(key=codex_files.import_order)
+            self._files.sort(key=_import_order)
             self._skipped, self._format = finder.skipped, finder.format
             if not self._files:
                 why = self._problems[0] if self._problems else "it is empty, or holds no conversations"
@@ -94,12 +95,18 @@ class Import:
         self._problems.append(Problem.of(path, error))
 
 
+def _import_order(file: File) -> tuple[bool, str]:
+    """Claude Code's sub-agents follow their sessions, whose ids in the store are then known."""
+    return file.layout == "claude-code" and file.stem.startswith("agent-"), codex_files.import_order(file)
+
+
 class _Run:
     def __init__(
         self, store: Store, owner: str | None, report: ImportReport, progress: Callable[[int], object]
     ) -> None:
         self._store, self._owner, self._report, self._progress = store, owner, report, progress
         self._claimed: set[str] = set()
+        self._stored_as: dict[str, str] = {}  # by the id that a file gave
         self._unclaimed: dict[str, int] = {}  # for an id, the first of its numbers that may be free
 
     def take(self, file: File, format: str | None, others: list[File]) -> None:
@@ -137,12 +144,13 @@ class _Run:
 
     def _ingest(self, file: File, source: Source, found: Found) -> None:
         """Where an id belongs to another conversation, this one takes it with `~2`, `~3` and so on."""
+        parent = [ImportedParent(self._stored_as.get(found.parent, found.parent))] if found.parent else []
         for id in self._candidates(found):
             problems, skipped = len(source.problems), source.skipped.copy()
             try:
                 added = self._store.conversation(
                     id, owner=... if self._owner is None else self._owner
-                ).ingest(found.entries)
+                ).ingest(chain(parent, found.entries))
             except TurnlogError as error:
                 if error.code in _OF_ONE_CONVERSATION:
                     source.damaged(0, TurnlogError(error.code, f"conversation {id}: {error.message}"))
@@ -151,6 +159,7 @@ class _Run:
                     raise
                 source.problems, source.skipped = source.problems[:problems], skipped
             else:
+                self._stored_as[found.id] = id
                 self._note(file, id, added)
                 return
 

@@ -91,6 +91,7 @@ class Found(Struct, frozen=True):
     id: str
     entries: Iterable[Entry]
     named: bool = True  # the id is its own, and not made from the file's name
+    parent: str | None = None  # of a sub-agent: the id of the conversation that it worked for
 
 
 def strings(value: object) -> Iterator[tuple[str, str]]:

@@ -53,7 +53,13 @@ class ImportedDetails(Struct, frozen=True):
     data: object = None
 
 
-Entry = ImportedMessage | ImportedCompaction | ImportedBranch | ImportedDetails
+class ImportedParent(Struct, frozen=True):
+    """As the first entry: this is a sub-agent's conversation, and a child of the one with this id."""
+
+    conversation: str
+
+
+Entry = ImportedMessage | ImportedCompaction | ImportedBranch | ImportedDetails | ImportedParent
 
 _Rule = tuple[Callable[[Any], bool], str]
 
@@ -88,8 +94,8 @@ def check_types(entry: object) -> None:
     """Many of an entry's fields go into a header as they are, where a wrong type would damage the log."""
     if not isinstance(entry, Entry):
         raise InvalidOptions(
-            f"an entry is {shown(entry)}, and must be an ImportedMessage, ImportedCompaction, ImportedBranch "
-            "or ImportedDetails"
+            f"an entry is {shown(entry)}, and must be an ImportedMessage, ImportedCompaction, "
+            "ImportedBranch, ImportedDetails or ImportedParent"
         )
     for field in entry.__struct_fields__:
         if (rule := _RULES.get(field)) and not rule[0](value := getattr(entry, field)):

@@ -14,6 +14,7 @@ from turnlog import checks, tokens, values
 from turnlog.commands.batch import Batch
 from turnlog.commands.rewinding import go_back
 from turnlog.commands.settling import close_open_turn
+from turnlog.engine import families
 from turnlog.engine.handle import Handle
 from turnlog.errors import InvalidOptions, TurnlogError, shown
 from turnlog.ingest.context_spans import ContextSpans
@@ -23,9 +24,11 @@ from turnlog.ingest.entries import (
     ImportedCompaction,
     ImportedDetails,
     ImportedMessage,
+    ImportedParent,
     Ingested,
     check_types,
 )
+from turnlog.ingest.linking import link_family
 from turnlog.ingest.message_tree import MessageTree, Node
 from turnlog.log.events import (
     CompactionHeader,
@@ -79,6 +82,7 @@ def ingest(chat: Handle, entries: Iterable[Entry]) -> Ingested:
         while place.taken < len(chunk):
             commit = chat.write_unbatched(decide)
             place, tree = commit.place, commit.tree
+    link_family(chat)
     return place.result
 
 
@@ -111,6 +115,10 @@ def _chunks(entries: Iterable[Entry]) -> Iterator[list[Entry | None]]:
 
 def _check(entry: object, refs: set[str]) -> None:
     check_types(entry)
+    if isinstance(entry, ImportedParent):
+        checks.name("the parent's id", entry.conversation)
+        if refs:
+            raise InvalidOptions("an ImportedParent follows a message; make it the first entry")
     if isinstance(entry, ImportedMessage | ImportedCompaction):
         if checks.name("an entry's ref", entry.ref) in refs:
             raise InvalidOptions(f"the ref {shown(entry.ref)} is used twice; give each entry its own")
@@ -147,6 +155,13 @@ class _Commit:
             return not is_news or self._go_to_cursor(None)
         if isinstance(entry, ImportedDetails):
             self._describe(entry)
+            return True
+        if isinstance(entry, ImportedParent):
+            origin = self.batch.origin  # only a conversation that is new has one
+            if origin and origin.conversation not in families.ancestry(
+                self.batch.log.backend, entry.conversation
+            ):
+                self.batch.origin = replace(origin, parent=entry.conversation)
             return True
         if isinstance(entry, ImportedBranch):
             self._node(entry.to)

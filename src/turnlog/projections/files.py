@@ -35,7 +35,8 @@ def shown_text(header: Header, skeleton: bytes) -> str:
     if isinstance(header, CallHeader):
         return repr(replace(outcome_of(Record(header, skeleton)), reply=msgspec.Raw()))
     if isinstance(header, MessageHeader):
-        return repr([replace(part, data=None, files=()) for part in as_message(header, skeleton).parts])
+        message = as_message(header, skeleton)
+        return repr([message.wire_metadata, *(replace(part, data=None, files=()) for part in message.parts)])
     return skeleton.decode()
 
 

@@ -5,6 +5,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from turnlog.formats.citations import citations
 from turnlog.formats.open_calls import OpenCalls, public_ids
 from turnlog.log.branches import begins_turn
 from turnlog.log.events import (
@@ -83,10 +84,10 @@ class TurnFold:
                         self.queued = [entry for entry in self.queued if entry[1].message_id != header.ref]
                 elif type(header) is QueuedHeader:
                     turn = self._turn_of(header)
-                    for index, part in enumerate(
-                        as_message(header, record.body).parts if record.body else ()
-                    ):
-                        self.queued.append((turn, replace(_view(header, index, part), status="queued")))
+                    message = as_message(header, record.body)
+                    for index, part in enumerate(message.parts if record.body else ()):
+                        view = replace(_view(header, index, part), status="queued", metadata=message.metadata)
+                        self.queued.append((turn, view))
             case CallHeader(purpose="side", turn=0):
                 pass
             case CallHeader() | TurnHeader() | ToolHeader() | CompactionHeader():
@@ -187,7 +188,9 @@ class TurnFold:
             header.seq == turn.position and header.role == "user"
         ):  # an imported request tells how its turn ended
             turn.status = header.status
-        for index, part in enumerate(as_message(header, record.body).parts or (Part("text"),)):
+        message = as_message(header, record.body)
+        cited, metadata = citations(message), message.wire_metadata and message.metadata
+        for index, part in enumerate(message.parts or (Part("text"),)):
             view = self._answered(part, header.slot) if part.kind == "tool_result" else None
             if view is None:
                 view = _view(header, index, part)
@@ -196,6 +199,10 @@ class TurnFold:
                     view.reply_id = self.open[header.work][0].id
                 turn.parts.append(view)
             view.redacted = view.redacted or record.erased
+            if metadata:
+                view.metadata = view.metadata | metadata
+            if index in cited:
+                view.citations = cited[index]
             if part.kind == "tool_call":
                 self._step.open.add(part)
                 self._step.views.append(view)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from turnlog.errors import InvalidOptions, shown
+from turnlog.formats.citations import Citation
 from turnlog.log.events import Failure, Status, Usage
 
 
@@ -34,6 +35,8 @@ class TranscriptPart(Struct, kw_only=True):
     redacted: bool = False
     conversation: str | None = None  # of a tool call: the id of its sub-agent's conversation
     annotations: dict[str, Any] = {}  # of its message, and of a tool call's result
+    metadata: dict[str, Any] = {}  # likewise
+    citations: list[Citation] = []
 
 
 class TranscriptTurn(Struct, kw_only=True):

@@ -41,14 +41,17 @@ class Conversation:
         """Only a store and its handles make these."""
         self._inner = inner
 
-    def fork(self, new_id: str, at: int | None = None) -> Conversation:
+    def fork(self, new_id: str, at: int | None = None, *, owner: str | EllipsisType = ...) -> Conversation:
         """Copy the conversation, up to position `at`, into a new one of the same owner.
+
+        Another `owner` gets only the title and the live branch's messages, less what was redacted, excluded
+        or replaced. That copy is theirs alone: no later redaction or erasure here reaches it.
 
         >>> copy = chat.fork("c-2")
         >>> copy.history() == chat.history()
         True
         """
-        return Conversation(drive(self._inner.fork(new_id, at)))
+        return Conversation(drive(self._inner.fork(new_id, at, owner=owner)))
 
     def __repr__(self) -> str:
         return self._inner.__repr__()

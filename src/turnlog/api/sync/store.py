@@ -230,6 +230,39 @@ class Store:
             )
         )
 
+    def export_calls(
+        self,
+        *conversations: str,
+        format: FormatName = "openai-chat",
+        owner: Owner = ...,
+        labels: Labels = ...,
+        since: Time = ...,
+        until: Time = ...,
+        annotations: Mapping[str, object] | EllipsisType = ...,
+        everything: bool = False,
+    ) -> Iterator[bytes]:
+        """A line of JSON for each complete call, with its request and reply in one provider's `format`.
+
+        It takes `export`'s selection, and the period is the call's. `annotations` are values that its reply
+        or turn must have, and `None` is the lack of one. A call that held redacted text is left out.
+
+        >>> _ = chat.annotate(turn.id, rating=1)
+        >>> len([line for line in store.export_calls(owner="ada", annotations={"rating": 1})])
+        1
+        """
+        return iterate(
+            self._inner.export_calls(
+                *conversations,
+                format=format,
+                owner=owner,
+                labels=labels,
+                since=since,
+                until=until,
+                annotations=annotations,
+                everything=everything,
+            )
+        )
+
     def restore(self, lines: Iterable[bytes], *, owner: str | EllipsisType = ...) -> turnlog.Restored:
         """Take in an export. Events that are here already are passed over, so it can be run again.
 

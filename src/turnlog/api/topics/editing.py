@@ -93,7 +93,7 @@ class Editing(Topic):
         if wanted:
             from turnlog import children
 
-            await self._read(lambda log: children.relabel(chat.engine, log.head, wanted))
+            await self._read(lambda log: children.pass_on(chat.engine, log.head, wanted))
         return position
 
     async def redact(self, message_id: str, *more: str) -> list[turnlog.Erased]:

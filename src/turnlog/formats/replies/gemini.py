@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from turnlog.formats import gemini_parts
 from turnlog.formats.base import Assembler, Reply
 from turnlog.formats.blocks import count, inner, invalid, objects, optional
+from turnlog.formats.citations import GEMINI_FIELDS
 from turnlog.formats.failures import failure
 from turnlog.formats.gemini_parts import either, key_in
 from turnlog.formats.replies.partial_args import PartialCall, is_partial
@@ -22,7 +25,7 @@ def read_reply(response: Json) -> Reply:
     if not (error or content.get("parts") or _stop_reason(candidate)):
         error = failure("the response holds no reply, and gives no reason")
     bodies = [{**content, "role": content.get("role") or "model"}] if content.get("parts") else []
-    return _reply(bodies, response, _stop_reason(candidate), error)
+    return replace(_reply(bodies, response, _stop_reason(candidate), error), metadata=_sources(candidate))
 
 
 def _reply(bodies: list[Json], response: Json, stop_reason: str | None, error: Failure | None) -> Reply:
@@ -40,6 +43,10 @@ def _reply(bodies: list[Json], response: Json, stop_reason: str | None, error: F
 def _candidate(response: Json) -> Json:
     candidates = objects(response.get("candidates") or [], "`candidates`")
     return next((candidate for candidate in candidates if not candidate.get("index")), {})
+
+
+def _sources(candidate: Json) -> Json:
+    return {name: value for name in GEMINI_FIELDS if type(value := either(candidate, name)) is dict and value}
 
 
 def _stop_reason(candidate: Json) -> str | None:
@@ -61,6 +68,7 @@ class GeminiAssembler(Assembler):
         self._response: Json = {}  # the latest of each field beside the candidates
         self._stop_reason: str | None = None
         self._error: Failure | None = None
+        self._sources: Json = {}
         self._block_index = 0
         self._last_kind = ""
 
@@ -72,6 +80,13 @@ class GeminiAssembler(Assembler):
         if any(count(usage, name) for name in usage):
             self._response["usageMetadata"] = usage
         candidate = _candidate(chunk)
+        for name, fields in _sources(candidate).items():
+            known = self._sources.setdefault(name, {})
+            for key, value in fields.items():  # each chunk lists only the sources that are new
+                if type(value) is list and type(known.get(key)) is list:
+                    known[key] += value
+                elif value:
+                    known[key] = list(value) if type(value) is list else value
         parts = objects(inner(candidate, "content").get("parts") or [], "`parts`")
         # There is no end marker, and a stream may go on after a finish reason. It then needs another.
         if (reason := _stop_reason(candidate)) or any(part != {"text": ""} for part in parts):
@@ -111,4 +126,4 @@ class GeminiAssembler(Assembler):
         for index, call in self._partial_calls.items():
             parts[index] = call.part()
         bodies = [{"role": "model", "parts": parts}] if parts else []
-        return _reply(bodies, self._response, self._stop_reason, None)
+        return replace(_reply(bodies, self._response, self._stop_reason, None), metadata=self._sources)

@@ -51,14 +51,14 @@ class Traces(Struct):
             digits = re.sub(r"\D", "", text) if _SPACED_NUMBER.fullmatch(text) else text
             _note(self.wholes, (text, digits), since)
             _note(self.texts, _spellings([text]), since)
-            if is_distinctive(text) and (document := _document(text)):
+            if is_distinctive(text) and (document := document_in(text)):
                 self.documents.append((document, since))
                 _note(self.dumps, map(squeezed, _dumps(document)), since)
 
     def add_answers(self, texts: Iterable[str], time: int) -> None:
         """Take in a side call's reply, which an app trims or takes apart before it stores it."""
         for text in texts:
-            self.add_texts((text, text.strip(_DECORATION), *strings(_document(text.strip()))), time)
+            self.add_texts((text, text.strip(_DECORATION), *strings(document_in(text.strip()))), time)
 
     def add_update(self, details: Details, before: Details, time: int) -> None:
         """Take in what an update set, and not what it carried over from the one before."""
@@ -104,7 +104,7 @@ def _spellings(texts: Iterable[str]) -> Iterator[str]:
             yield quoted[1:-1]
 
 
-def _document(text: str) -> object:
+def document_in(text: str) -> object:
     """The object or list that a text spells in JSON, or `None`."""
     with suppress(*_DAMAGE, UnicodeEncodeError, RecursionError):
         return msgspec.json.decode(text) if text.startswith(("{", "[")) else None
