@@ -12,10 +12,10 @@ import turnlog
 
 PUBLIC = """
     AsyncCall AsyncConversation AsyncStore AsyncStream AsyncTool AsyncTurn AutoCompactor Backend Busy Call
-    CallInfo Cancelled Change Compacted Compaction CompactionContext CompactionFailed CompactionState
+    CallInfo Cancelled Change Citation Compacted Compaction CompactionContext CompactionFailed CompactionState
     Compactor Conflict Context ContextOverflow ContextUsage Conversation ConversationExists ConversationInfo
     Diff DuplicateTurn Entry Erased Event EventRef Explained Explanation Failure File FormatName
-    FormatTooNew Glimpse Hit ImportedBranch ImportedCompaction ImportedDetails ImportedMessage Ingested
+    FormatTooNew Glimpse Hit ImportedBranch ImportedCompaction ImportedDetails ImportedMessage ImportedParent Ingested
     InvalidFile InvalidInput InvalidMessage InvalidOptions KeyConflict LackedName LayeredCompactor LeaseLost
     LimitExceeded ListedCall ListedFailure Message MessageLike Messages Mirrored MissingDependency NotFound
     Part PositionConflict Price Problem Profile PromptCompactor ProviderError Quote Rebuild RebuiltCall
