@@ -109,6 +109,14 @@ def test_retention_judges_a_child_by_its_parent():
         assert store.erase(older_than=timedelta(days=30)) == ["p", child.id]
 
 
+def test_a_hold_on_a_child_spares_its_family(store, parent):
+    _, _, child = delegate(parent)
+    child.update(labels={"hold": "case 7"})
+    assert store.erase(owner="ada", labels={"hold": None}) == []
+    child.update(labels={"hold": None})
+    assert store.erase(owner="ada", labels={"hold": None}) == ["p", child.id]
+
+
 @pytest.mark.parametrize("named", ["turn", "tool", "part", "result"])
 def test_redacting_its_tool_or_turn_erases_all_that_a_child_said(store, parent, named):
     turn, tool, child = delegate(parent, work=lambda child, *_: delegate(child))

@@ -20,6 +20,8 @@ def erase(engine: Engine, selection: Selection) -> list[str]:
     for head in heads:
         # A write in between may have made it too young, labelled it, or given its id to someone else.
         while head and head.key and selection.covers(head.updated) and admitted(backend, selection, head):
+            if _has_spared_child(engine, selection, head):
+                break
             # Children go first, so that an erasure that was cut short can be run again.
             gone = _erase_children(engine, head)
             if backend.delete(head):
@@ -30,6 +32,13 @@ def erase(engine: Engine, selection: Selection) -> list[str]:
             head = backend.head(head.id)
     backend.purge_erased()
     return removed
+
+
+def _has_spared_child(engine: Engine, selection: Selection, parent: Head) -> bool:
+    """A label that spares a conversation, such as a legal hold, spares its whole family."""
+    lacking = Selection(labels={name: None for name, value in selection.labels.items() if value is None})
+    family = families.with_descendants(engine.backend, [parent]) if lacking.labels else []
+    return not all(admitted(engine.backend, lacking, head) for head in family[1:])
 
 
 def _erase_children(engine: Engine, parent: Head) -> list[str]:
