@@ -1,6 +1,6 @@
 import asyncio
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 from agents import (
@@ -15,6 +15,7 @@ from agents import (
     function_tool,
 )
 from agents.memory import OpenAIResponsesCompactionAwareSession
+from agents.models.openai_responses import Converter
 from agents.run import CallModelData, ModelInputData
 from agents.run_internal.items import deduplicate_input_items_preferring_latest
 from agents.testing import ScriptedModel, assistant_message, function_call
@@ -64,7 +65,8 @@ async def run(session, question, script, *, streamed=False, tool=None):
             pass
     else:
         await Runner.run(agent, question, **options)
-    return [{"instructions": call.system_instructions, "input": call.input} for call in model.calls]
+    tools = Converter.convert_tools(agent.tools, []).tools
+    return [{"instructions": c.system_instructions, "input": c.input, "tools": tools} for c in model.calls]
 
 
 def converse(target, first, last):
@@ -262,7 +264,18 @@ async def test_redaction_reaches_receipts(tmp_path, streamed):
     assert_forgotten(target)
 
 
-async def test_a_run_that_still_holds_redacted_text_does_not_store_it_again(tmp_path):
+class Wrapping:
+    """A session that stands in front of another, as the SDK's `EncryptedSession` does."""
+
+    def __init__(self, session):
+        self._session = session
+
+    def __getattr__(self, name):
+        return getattr(self._session, name)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_a_run_that_still_holds_redacted_text_does_not_store_it_again(tmp_path, wrapped):
     target = str(tmp_path / "chat.db")
     async with AsyncStore(target) as store:
         chat = store.conversation("c")
@@ -272,10 +285,11 @@ async def test_a_run_that_still_holds_redacted_text_does_not_store_it_again(tmp_
             await chat.redact((await chat.history())[0].id)
             return "done"
 
-        received = await run(TurnlogSession(chat), SECRET, steps(0), tool=redacts)
-        assert "SECRET" in str(received[-1])
-        with refused("REDACTED"):
-            await chat.replay((await chat.calls())[-1].id)
+        session = Wrapping(TurnlogSession(chat)) if wrapped else TurnlogSession(chat)
+        received = await run(session, SECRET, steps(0), tool=redacts)
+        assert ("SECRET" in str(received[-1])) == wrapped
+        with refused("REDACTED") if wrapped else nullcontext():
+            assert await chat.replay((await chat.calls())[-1].id) == received[-1]
     assert_forgotten(target)
 
 
@@ -328,14 +342,14 @@ async def test_runs_that_end_with_no_reply_are_compacted_as_the_next_begins(acha
     assert "EARLIER ORDERS" in str(model.calls[0].input) and "question 0" not in str(model.calls[0].input)
 
 
-async def test_only_the_runner_compacts_by_reading_and_once_between_runs(achat, chat):
+async def test_reading_compacts_nothing_and_each_run_compacts_once(achat, chat):
     achat.set_compaction(summarising(triggers={"before_turn"}))
     session = TurnlogSession(achat)
     await session.add_items([user("one")])
     assert await session.get_items() == [user("one")]
     for n in range(2):
         await run(session, f"question {n}", steps(n))
-    assert sum((event.kind, event.status) == ("compaction", "complete") for event in chat.events()) == 3
+    assert sum((event.kind, event.status) == ("compaction", "complete") for event in chat.events()) == 2
 
 
 async def test_a_streamed_runs_first_call_counts_for_its_own_turn(achat, chat):
