@@ -1,6 +1,8 @@
 import copy
 import cProfile
+import json
 import pstats
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -19,6 +21,17 @@ EVENT = TypeAdapter(Event)
 
 def plain(model):
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def comparable(messages):
+    """A result's event has no field for an error, and arguments may stream with other spaces."""
+    shown = [copy.deepcopy(m) for m in messages if (m["role"], m.get("content")) != ("reasoning", "")]
+    for message in shown:
+        message.pop("error", None)
+        for call in message.get("toolCalls", ()):
+            with suppress(ValueError):
+                call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return {message["id"]: message for message in shown}
 
 
 class Client:
@@ -60,7 +73,7 @@ class Client:
     def apply(self, event):
         kind, id = event["type"], event.get("messageId")
         if kind == "MESSAGES_SNAPSHOT":
-            assert not self.open
+            assert all(family == "TOOL_CALL" for family, _ in self.open)
             held = {id: m for id, m in self.messages.items() if m["role"] == "reasoning"}
             self.messages = {message["id"]: message for message in copy.deepcopy(event["messages"])}
             assert len(self.messages) == len(event["messages"])
@@ -69,6 +82,7 @@ class Client:
             self.calls = {c["id"]: c for m in self.messages.values() for c in m.get("toolCalls", ())}
         elif kind.endswith("MESSAGE_START"):
             self.messages.setdefault(id, {"id": id, "role": event["role"], "content": ""})
+            self.messages[id] |= {"metadata": event["metadata"]} if "metadata" in event else {}
         elif kind.endswith("MESSAGE_CONTENT"):
             self.messages[id]["content"] += event["delta"]
         elif kind == "TOOL_CALL_START":
@@ -92,11 +106,7 @@ class Client:
         return [event["type"] for event in self.events]
 
     def agrees_with(self, transcript):
-        def no_errors(messages):  # a result's event has no field for one
-            shown = [m for m in messages if (m["role"], m.get("content")) != ("reasoning", "")]
-            return {m["id"]: {key: value for key, value in m.items() if key != "error"} for m in shown}
-
-        assert no_errors(self.messages.values()) == no_errors(map(plain, ag_ui.messages(transcript)))
+        assert comparable(self.messages.values()) == comparable(map(plain, ag_ui.messages(transcript)))
 
 
 class Reader:

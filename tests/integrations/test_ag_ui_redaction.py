@@ -26,7 +26,7 @@ def test_each_id_erases_its_own_message(chat, index, replaced):
     chat.redact(id)
     assert [word for word in WORDS if word not in held(chat)] == [WORDS[index]]
     with refused("NOT_FOUND"):
-        chat.redact(f"{turn.id}.user3")
+        chat.redact(f"{call.id}.tool1.result")
 
 
 def test_the_id_of_a_streaming_reply_cancels_it(chat):
@@ -40,12 +40,11 @@ def test_the_id_of_a_streaming_reply_cancels_it(chat):
 
 def test_a_reasoning_id_given_twice_never_takes_the_next_reply(store):
     chat = store.conversation("a", format="anthropic")
-    with chat.turn("q") as turn:
+    with chat.turn("q"):
         for word in ("FIRST", "SECOND"):
             thinking = {"type": "thinking", "thinking": word, "signature": "s"}
             chat.append({"role": "assistant", "content": [thinking, {"type": "text", "text": "a"}]})
     id = ag_ui.messages(chat.transcript())[1].id
     chat.redact(id)
-    with refused("REDACTED", turn.id):
-        chat.redact(id)
+    assert chat.redact(id) == []
     assert "FIRST" not in held(chat) and "SECOND" in held(chat)

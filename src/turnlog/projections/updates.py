@@ -43,7 +43,7 @@ class Update(Struct, frozen=True, kw_only=True):
             (self._add_arguments if self.kind == "arguments" else self._add_text)(turns[index])
 
     def _add_text(self, turn: TranscriptTurn) -> None:
-        end = before_queue(turn)
+        end = _before_queue(turn)
         last = turn.parts[end - 1] if end else None
         if last and (last.message_id, last.kind) == (self.reply_id, self.kind):
             turn.parts[end - 1] = replace(last, text=last.text + self.text)
@@ -52,7 +52,7 @@ class Update(Struct, frozen=True, kw_only=True):
             turn.parts.insert(end, replace(part, text=self.text))
 
     def _add_arguments(self, turn: TranscriptTurn) -> None:
-        end = before_queue(turn)
+        end = _before_queue(turn)
         for at in reversed(range(end)):  # the pieces of parallel calls may come by turns
             part = turn.parts[at]
             if part.message_id != self.reply_id:
@@ -75,7 +75,7 @@ class Update(Struct, frozen=True, kw_only=True):
         )
 
 
-def before_queue(turn: TranscriptTurn) -> int:
+def _before_queue(turn: TranscriptTurn) -> int:
     """How many parts come before the queued ones, which stay last."""
     end = len(turn.parts)
     while end and turn.parts[end - 1].status == "queued":

@@ -25,13 +25,13 @@ from turnlog.log.events import (
 )
 from turnlog.log.messages import Part
 from turnlog.log.spans import Source, SpanIndex
-from turnlog.projections.redaction.counted import counted_message
 from turnlog.projections.redaction.traces import Traces, details_of, parts_of, value_of
 
-_PART = re.compile(r"(.+)\.(?:text|thinking)?(\d{1,9})")  # a message's or a call's id, and an index
-# AG-UI names a turn's texts by their count in it, and a tool's message and result after the tool's part.
-_COUNTED = re.compile(r"(.+)\.(user|system|assistant|reasoning)([1-9]\d{0,8})")
-_BESIDE_TOOL = re.compile(r"(.+)\.(\d{1,9})\.(message|result)")
+_PART = re.compile(r"(.+)\.(\d{1,9})")  # a message's or a call's id, and an index
+# Front ends name a text or a tool call after its message or its call, and a whole answer after its turn.
+_TEXT = re.compile(r"(.+)\.(?:text|thinking)\d{1,9}")
+_TOOL = re.compile(r"(.+)\.tool([1-9]\d{0,8})(?:\.(message|result))?")
+_REPLY = re.compile(r"(.+)\.reply")
 
 
 def named(source: Source, events: Iterable[Record], given: Iterable[str]) -> tuple[set[str], Traces]:
@@ -53,6 +53,10 @@ def named(source: Source, events: Iterable[Record], given: Iterable[str]) -> tup
     # An imported or queued message may be stored more than once, and a `ref` ties the copies together.
     ids = {id for header in found.values() for id in (header.id, getattr(header, "ref", None)) if id}
     return ids, traces
+
+
+def _is_request(header: Header) -> bool:
+    return isinstance(header, MessageHeader) and header.role in ("user", "system") and not header.results
 
 
 class _Names:
@@ -86,14 +90,14 @@ class _Names:
         if isinstance(id, str):
             if (part := _PART.fullmatch(id)) and (header := self._event(part[1])):
                 return self._whole(header) + self._shown_with(header, int(part[2]))
-            if (tool := _BESIDE_TOOL.fullmatch(id)) and (header := self._event(tool[1])):
-                found = [header] if tool[3] == "message" else self._shown_with(header, int(tool[2]))
-                if found:
-                    return found
-            if (text := _COUNTED.fullmatch(id)) and (header := self._event(text[1])):
-                message = counted_message(self._source, self._headers, header, text[2], int(text[3]))
-                if message:
-                    return self.events_of(message)
+            if (text := _TEXT.fullmatch(id)) and (header := self._event(text[1])):
+                return self._whole(header)
+            if (reply := _REPLY.fullmatch(id)) and (header := self._event(reply[1])):
+                return [found for found in self._work(header) if not _is_request(found)]
+            tool = _TOOL.fullmatch(id)
+            header = self._event(tool[1]) if tool else None
+            if tool and header and (found := self._numbered_call(header, int(tool[2]), tool[3])):
+                return found
             if found := self._tool_call(id, 0) or self._tool_call(*key_and_slot(id)):
                 return found
         raise TurnlogError(
@@ -174,6 +178,24 @@ class _Names:
         earlier = sum(part.kind == "tool_call" for part in parts[:index])
         return self._results(header, parts[index], slots(header.calls)[earlier])
 
+    def _numbered_call(self, source: Header, number: int, half: str | None) -> list[Header]:
+        """The `message` that holds a reply's or a message's call, counted from 1, its `result`, or both."""
+        holders = self._inside.get(source.seq, []) if isinstance(source, CallHeader) else [source]
+        calls = [
+            (header, call, slot)
+            for header in holders
+            if isinstance(header, MessageHeader) and header.calls
+            for call, slot in zip(self._calls_of(header), slots(header.calls), strict=False)
+        ]
+        if number > len(calls):  # it is still streaming, or broke off
+            return self._whole(source) if isinstance(source, CallHeader) and half != "result" else []
+        message, call, slot = calls[number - 1]
+        results = [] if half == "message" else self._results(message, call, slot)
+        return results if half == "result" else [message, *results]
+
+    def _calls_of(self, message: Header) -> list[Part]:
+        return [part for part in parts_of(self.record(message)) if part.kind == "tool_call"]
+
     def _tool_call(self, key: str, slot: int) -> list[Header]:
         """The message that holds a tool call's arguments, and the runs and results that answer it."""
         callers = [header for header in self._messages if key in header.calls]
@@ -184,7 +206,7 @@ class _Names:
             )
         found: list[Header] = [*callers]
         for caller in callers:
-            calls = [p for p in parts_of(self.record(caller)) if p.kind == "tool_call" and p.call_key == key]
+            calls = [call for call in self._calls_of(caller) if call.call_key == key]
             found += self._results(caller, calls[0] if calls else Part("tool_call", id=key), slot)
         return found or [header for header in self._messages if key in header.results]
 
