@@ -69,7 +69,11 @@ class AsyncCall(NestedWork[CallHeader]):
             profile=checked_profile(profile) or parent.chat.profile or profile_for(fields.get("model")),
             extra=added,
             counts_edit=edit is not None,
-            edit=edit if request is None else request if isinstance(request, bytes) else lambda _: request,
+            edit=edit
+            if request is None
+            else request
+            if isinstance(request, bytes)
+            else checked_request(request),
             overhead=recording.overhead(self._format, self._fields),
             is_side_call=compact is None,
             # A request that the caller built whole cannot hold what is delivered now.
@@ -315,10 +319,11 @@ class AsyncCall(NestedWork[CallHeader]):
         draft = self._draft
         draft.memo.last_sent = replace(draft.memo.last_sent, fields=None)
 
-        def keep(_: None, state: State) -> None:
+        def keep(_: object, state: State) -> None:
             self._recorded = request
 
-        await self._chat.write(lambda batch: calls.amend(batch, self._started, draft, request), keep)
+        sent = await self._chat.write(lambda batch: calls.amend(batch, self._started, draft, request), keep)
+        draft.memo.last_amended = sent
 
     def _finished(self) -> None:
         super()._finished()

@@ -12,7 +12,7 @@ from turnlog.commands import open_tool_round, queueing, recording, tools
 from turnlog.commands.appending import keyed
 from turnlog.commands.batch import Batch
 from turnlog.commands.outgoing import Outgoing
-from turnlog.commands.recording import Draft, Edit
+from turnlog.commands.recording import Change, Draft
 from turnlog.commands.settling import final, outcome_body
 from turnlog.formats.base import CallScope, Format
 from turnlog.formats.blocks import label
@@ -34,7 +34,7 @@ class CallOptions(Struct, frozen=True, kw_only=True):
     profile: Profile | None = None
     extra: Sequence[Message] = ()
     counts_edit: bool = False  # what `edit` adds is counted, as `extra` is, for this request alone
-    edit: Edit | bytes | None = None  # bytes are the whole request
+    edit: Change = None
     overhead: tuple[int, int] = (0, 0)  # estimated tokens of the system prompt and of the tools
     is_side_call: bool = False  # its reply does not join the context
     takes_queue: bool = True  # queued messages join the context before it is rendered
@@ -93,10 +93,11 @@ def start(batch: Batch, turn: int, draft: Draft, options: CallOptions) -> Starte
     return StartedCall(call, call, replace(sent, call=call.seq))
 
 
-def amend(batch: Batch, call: CallHeader, draft: Draft, request: Outgoing) -> None:
+def amend(batch: Batch, call: CallHeader, draft: Draft, request: Outgoing) -> SentRequest:
     """Record a request that was changed in place. Even after a cancellation, it is what the model saw."""
     batch.log.find(call.id)  # refuses if the conversation was erased meanwhile
-    batch.add(AmendHeader(call=call.seq, receipt=recording.record_late(batch, draft, request)))
+    receipt, sent = recording.record_late(batch, draft, request)
+    return replace(sent, call=batch.add(AmendHeader(call=call.seq, receipt=receipt)).seq)
 
 
 def complete(

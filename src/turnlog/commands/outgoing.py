@@ -83,23 +83,28 @@ class Outgoing:
             return Outgoing(self.format, values.freeze(request, "the request")[1], None)
         fields = {name: value for name, value in request.items() if name != field}
         items, before = self.items or (), shared_bodies(self.items or ())
-        changed = [
-            items[index]
-            if index < len(before) and item == before[index]
-            else self.item(values.freeze(item)[0], index)
-            for index, item in enumerate(history)
-        ]
+        changed: list[Message] = []
+        index = 0  # of the item that is expected next; the caller may have added or left out some
+        for item in history:
+            if index < len(before) and item == before[index]:
+                changed.append(items[index])
+            else:
+                changed.append(self.item(values.freeze(item)[0], index))
+                index = self._index_of.get(changed[-1].wire, index)
+            index += 1
         return Outgoing(self.format, values.freeze(fields, "the request")[1], changed)
 
     def item(self, wire: bytes, index: int) -> Message:
         """The item that has these bytes, or else a new one that is marked as the caller's."""
         if self.items and index < len(self.items) and self.items[index].wire == wire:
             return self.items[index]  # the history may hold these bytes twice
-        return self._by_bytes.get(wire) or Message(DerivedHeader(format=self.format.name, edited=True), wire)
+        if self.items and wire in self._index_of:
+            return self.items[self._index_of[wire]]
+        return Message(DerivedHeader(format=self.format.name, edited=True), wire)
 
     @cached_property
-    def _by_bytes(self) -> dict[bytes, Message]:
-        return {item.wire: item for item in self.items or ()}
+    def _index_of(self) -> dict[bytes, int]:
+        return {item.wire: index for index, item in enumerate(self.items or ())}
 
     def item_like(self, body: object, index: int) -> Message | None:
         """The item that says the same, in whatever order."""

@@ -14,7 +14,7 @@ from turnlog.compaction.contract import Quote, SummaryRequest
 from turnlog.errors import TurnlogError
 from turnlog.formats.base import CallScope, Format, Rendering
 from turnlog.log.derivation import sources_of
-from turnlog.log.events import DerivedHeader, FieldsHeader, Header, MessageHeader, Receipt, Spans
+from turnlog.log.events import CallHeader, DerivedHeader, FieldsHeader, Header, MessageHeader, Receipt, Spans
 from turnlog.log.messages import Flag, Message, shared_bodies
 from turnlog.log.spans import spans_of
 from turnlog.projections import receipts
@@ -25,6 +25,7 @@ from turnlog.projections.state import State
 from turnlog.values import Json
 
 Edit = Callable[[Json], Json | None]
+Change = Edit | Json | bytes | None  # a dict or bytes is the whole request
 
 _MOST_SPANS = 8  # a history in more pieces than this is stated as a change to the call before
 _SHORTEST_QUOTE = 24
@@ -72,9 +73,7 @@ def _text_of(given: list[Any]) -> str:
     return "".join([v if isinstance(v, str) else values.freeze(v)[0].decode() for v in given if v])
 
 
-def prepare(
-    log: Log, state: State, memo: Memo, format: Format, call: CallScope, edit: Edit | bytes | None
-) -> Draft:
+def prepare(log: Log, state: State, memo: Memo, format: Format, call: CallScope, edit: Change) -> Draft:
     """Render the next request. If it changes what signed thinking was made under, that thinking goes."""
     draft = _render(state, memo, format, call, edit, 0)
     items = draft.rendering.items if format.signs_prefix else []
@@ -89,7 +88,7 @@ def _render(
     memo: Memo,
     format: Format,
     call: CallScope,
-    edit: Edit | bytes | None,
+    edit: Change,
     prefix_changed_at: int,
 ) -> Draft:
     rendering = memo.render(state, format.name, call, prefix_changed_at, sending=True)
@@ -97,10 +96,10 @@ def _render(
     return Draft(format, state, memo, rendering, rendered, with_edit(rendered, edit), prefix_changed_at)
 
 
-def with_edit(rendered: Outgoing, edit: Edit | bytes | None) -> Outgoing:
+def with_edit(rendered: Outgoing, edit: Change) -> Outgoing:
     if edit is None:
         return rendered
-    if isinstance(edit, bytes):
+    if not callable(edit):
         return rendered.changed_to(edit)
     given = values.copy(rendered.decoded)
     returned = edit(given)
@@ -133,16 +132,22 @@ def _begins_with(items: Sequence[Message], first: Sequence[Message]) -> bool:
     )
 
 
-def record(batch: Batch, draft: Draft, request: Outgoing) -> tuple[Receipt, SentRequest]:
-    """Store what the request holds that is new. Gives its receipt, and what to remember of it."""
+def record(
+    batch: Batch, draft: Draft, request: Outgoing, *, is_amendment: bool = False
+) -> tuple[Receipt, SentRequest]:
+    """Store what the request holds that is new. Gives its receipt, and what to remember of it.
+
+    A call builds on the call before, and an amendment on that call's amendment: those are spelled alike.
+    """
     memo = draft.memo if draft.state.manifest_position == batch.state.manifest_position else Memo()
     # What a caller wrote into the request may quote any of the context, so it is erased with any of it.
     is_plain = request.written is draft.rendered and not draft.extra_tokens
     context = () if is_plain else sources_of(draft.state.messages)
     parts = _fields(batch, memo, draft, request, context)
-    previous = cache(partial(_previous_request, batch, memo.last_sent))
-    history = _history(batch, memo, request.items or (), context, previous)
-    listing = memo.last_sent.listing.next(history)
+    call, last = (draft.state.call, memo.last_amended) if is_amendment else (batch.state.call, memo.last_sent)
+    previous = cache(partial(_previous_request, batch.log, call, last, is_amendment))
+    history = _history(batch, memo, last, request.items or (), context, previous)
+    listing = last.listing.next(history)
     spans, base, keep = listing.spans, 0, 0
     if len(spans) > _MOST_SPANS:
         base, earlier = previous().call, previous().listing.headers
@@ -179,7 +184,7 @@ def _fields(batch: Batch, memo: Memo, draft: Draft, request: Outgoing, context: 
     return parts
 
 
-def record_late(batch: Batch, draft: Draft, request: Outgoing) -> Receipt:
+def record_late(batch: Batch, draft: Draft, request: Outgoing) -> tuple[Receipt, SentRequest]:
     """The receipt of a request that was changed in place. A redaction since its rendering must still hold."""
     since = (
         batch.log.records(draft.state.position)
@@ -188,7 +193,7 @@ def record_late(batch: Batch, draft: Draft, request: Outgoing) -> Receipt:
     )
     erased = {position for record in since for position in getattr(record.header, "erased", ())}
     gone = [message.header for message in draft.state.messages if message.position in erased]
-    return (redacted(draft, gone) if gone else record(batch, draft, request))[0]
+    return redacted(draft, gone) if gone else record(batch, draft, request, is_amendment=True)
 
 
 def redacted(draft: Draft, gone: Sequence[Header]) -> tuple[Receipt, SentRequest]:
@@ -199,10 +204,15 @@ def redacted(draft: Draft, gone: Sequence[Header]) -> tuple[Receipt, SentRequest
 
 
 def _history(
-    batch: Batch, memo: Memo, items: Sequence[Message], context: Spans, previous: Callable[[], SentRequest]
+    batch: Batch,
+    memo: Memo,
+    last: SentRequest,
+    items: Sequence[Message],
+    context: Spans,
+    previous: Callable[[], SentRequest],
 ) -> list[Header]:
     """The events that hold a request's history. What no event holds yet is added to the batch."""
-    last, erased = memo.last_sent, Flag.ERASED
+    erased = Flag.ERASED
     last_items, last_headers, known = last.items, last.listing.headers, len(last.items)
 
     @cache
@@ -247,16 +257,18 @@ def _keep(batch: Batch, memo: Memo, header: DerivedHeader | FieldsHeader, body: 
     return known if known and type(known) is type(header) else batch.add(header, body)
 
 
-def _previous_request(batch: Batch, remembered: SentRequest) -> SentRequest:
-    """The history of the last call, from the log where it is not remembered."""
-    call = batch.state.call
+def _previous_request(
+    log: Log, call: CallHeader | None, remembered: SentRequest, is_amendment: bool
+) -> SentRequest:
+    """The history of the last call or its amendment, from the log where it is not remembered."""
     if call is None or call.receipt is None:
         return SentRequest()
-    if remembered.call == call.seq:
+    position = (is_amendment and log.amendment(call.seq)) or call.seq
+    if remembered.call == position:
         return remembered
-    records = receipts.resolve(batch.log, call.receipt)[1]
+    records = receipts.resolve(log, call.receipt if position == call.seq else log.receipt(call.seq))[1]
     items = [Message(r.header, r.body) for r in records if isinstance(r.header, MessageHeader)]
-    return SentRequest(Listing([record.header for record in records]), items, call=call.seq)
+    return SentRequest(Listing([record.header for record in records]), items, call=position)
 
 
 def record_summary(batch: Batch, request: SummaryRequest, given: Sequence[Message], at: int) -> Receipt:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from turnlog.commands import aligning
 from turnlog.commands.aligning import Gap, Known, is_erased, is_request, is_unspoken, meaning
 from turnlog.commands.batch import Batch
+from turnlog.commands.queueing import is_replying
 from turnlog.formats.base import Rendering, origins
 from turnlog.log.derivation import is_stamped_summary, original_of, sources_of
 from turnlog.log.events import CallHeader, DerivedHeader, MessageHeader, MirrorHeader, Stamp, TurnHeader
@@ -222,14 +223,16 @@ def _commit(
     )
     targets = tuple(sorted({*changes, *restored}))
     context = less_excluded(batch, context, excluded)
-    positions = [message.position for message in context[: len(before)]]
-    has_only_grown = positions == [message.position for message in before]
+    # Thinking is signed with what comes before it, so a change after the last reply leaves it valid.
+    replies = [at + 1 for at, message in enumerate(context) if message.role == "assistant"]
+    signed = len(before) if is_replying(state) else min(len(before), max(replies, default=0))
+    keeps_prefix = [m.position for m in context[:signed]] == [m.position for m in before[:signed]]
     batch.add_manifest(
         MirrorHeader(held=spans_of(m.header for m in held), targets=targets),
         context,
         excluded=excluded,
         replaced=replaced,
-        prefix_changed_at=state.prefix_changed_at if has_only_grown else batch.position + 1,
+        prefix_changed_at=state.prefix_changed_at if keeps_prefix else batch.position + 1,
     )
 
 

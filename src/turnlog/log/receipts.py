@@ -1,14 +1,14 @@
 """Which events a receipt lists.
 
-A request mostly repeats the one before it. So a receipt names an earlier call as its `base`, and its
-history is the first `keep` items of that call's history, followed by what its own spans cover.
+A request mostly repeats the one before it. So a receipt names an earlier call or amendment as its
+`base`, and its history is the first `keep` items of that one's, followed by what its own spans cover.
 """
 
 from collections.abc import Callable, Iterable, MutableSequence
 from typing import TypeVar
 
 from turnlog.errors import TurnlogError
-from turnlog.log.events import CallHeader, Header, Receipt
+from turnlog.log.events import AmendHeader, CallHeader, Header, Receipt
 
 T = TypeVar("T")
 
@@ -18,9 +18,10 @@ def receipt_chain(receipt: Receipt, header_at: Callable[[int], Header], known: i
     chain = [receipt]
     while (base := chain[-1].base) not in (0, known):
         earlier = header_at(base)
-        if not isinstance(earlier, CallHeader) or not earlier.receipt or earlier.receipt.base >= base:
+        link = earlier.receipt if isinstance(earlier, CallHeader | AmendHeader) else None
+        if link is None or link.base >= base:
             raise unreadable_receipt(f"event {base} is not an earlier receipt")
-        chain.append(earlier.receipt)
+        chain.append(link)
     return chain[::-1]
 
 

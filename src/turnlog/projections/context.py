@@ -49,6 +49,10 @@ class Context:
         request[target.history_field] = request.get(target.history_field, []) + bodies
         return request
 
+    def rendered(self, format: FormatName | None = None) -> list[Message]:
+        """The history of `render` as messages. Nothing is copied: one that needs no change is as stored."""
+        return list(self._rendering(format, None).items)
+
     def repairs(
         self, format: FormatName | None = None, *, profile: Profile | ProfileName | None = None
     ) -> list[Repair]:

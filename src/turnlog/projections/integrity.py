@@ -56,7 +56,8 @@ class Ledger:
         self._kinds: list[type[Header]] = [ForkHeader]  # by position; no span may list position 0
         self._index = SpanIndex(self._kinds.__getitem__)
         self._digests: dict[type[Header], bytearray] = defaultdict(bytearray)
-        self._base = (0, bytearray())  # the last reply call, and the digests of its history
+        # The last reply call and the last amendment, each with the digests of its history.
+        self._bases = dict.fromkeys((CallHeader, AmendHeader), (0, bytearray()))
         self._hashed, self._hash = b"", sha256()
         self._sound = Manifest(())
 
@@ -72,12 +73,13 @@ class Ledger:
     def matches_digest(self, header: CallHeader | AmendHeader, receipt: Receipt) -> bool:
         """Whether the events that a receipt lists match its digest. If not, only a replay can tell why."""
         fields = singly(receipt.fields)
-        if receipt.base not in (0, self._base[0]) or not all(map(self._lists, (*fields, *receipt.spans))):
+        base, earlier = self._bases[type(header)]
+        if receipt.base not in (0, base) or not all(map(self._lists, (*fields, *receipt.spans))):
             return False
-        history = bytearray(self._base[1])
+        history = bytearray(earlier)
         apply_receipt(history, receipt, b"".join(map(self._covered, receipt.spans)), _WIDTH)
-        if type(header) is CallHeader and header.purpose == "reply":
-            self._base = header.seq, history
+        if isinstance(header, AmendHeader) or header.purpose == "reply":
+            self._bases[type(header)] = header.seq, history
         # A request mostly extends the one before, so hashing goes on from there.
         text = b"".join([*map(self._covered, fields), history])
         if not text.startswith(self._hashed):

@@ -29,7 +29,7 @@ class SentRequest(Struct, frozen=True):
     listing: Listing = Listing()
     items: Sequence[Message] = ()  # the message behind each entry of the listing
     fields: Json | None = None  # the rest of the request, unless it was changed afterwards
-    call: int = 0  # the call's position
+    call: int = 0  # the position of the call, or of the amendment
 
 
 class SpelledHistory(NamedTuple):
@@ -52,6 +52,7 @@ class _Rendered(NamedTuple):
 class Memo:
     def __init__(self) -> None:
         self.last_sent = SentRequest()  # set only once its call is committed
+        self.last_amended = SentRequest()  # likewise
         self.held = Held()  # likewise
         self.last_spelled = SpelledHistory([], [], 0, 0)
         self._lock = threading.Lock()

@@ -150,9 +150,13 @@ class Log:
                 return record, manifest
         raise self._damaged(position)
 
+    def amendment(self, call: int) -> int:
+        """The position of the last amendment of the call at this position; 0 if it has none."""
+        return self.backend.look_up(self.head, amendment_lookup(call), self.head.position) or 0
+
     def receipt(self, call: int) -> Receipt:
         """The receipt that counts for the call at this position: its last amendment's, or its own."""
-        position = self.backend.look_up(self.head, amendment_lookup(call), self.head.position) or call
+        position = self.amendment(call) or call
         receipt: Receipt | None = getattr(self.record(position).header, "receipt", None)
         if receipt is None:
             raise self._damaged(position)

@@ -68,6 +68,8 @@ def calls_in(records: Iterable[Record]) -> list[CallInfo]:
             turns[header.seq] = header.id
         elif isinstance(header, AmendHeader):
             calls[header.call].partial = header.receipt.partial
+            if header.receipt.spelled:  # it is the provider's request itself
+                calls[header.call].framework = None
         if not isinstance(header, CallHeader):
             continue
         if header.start:

@@ -178,7 +178,7 @@ class _Search:
             if isinstance(header, CallHeader | AmendHeader) and (receipt := header.receipt):
                 call = self._headers[header.call - 1] if isinstance(header, AmendHeader) else header
                 if receipt.base in shown or erased.covers_any(receipt.spans):
-                    shown.add(call.seq)
+                    shown |= {call.seq, header.seq}
                 # A side call's reply is made from its request, as a summary is, and no transcript shows it.
                 is_side = isinstance(call, CallHeader) and call.purpose == "side"
                 if is_side and (call.seq in shown or erased.covers_any(singly(receipt.fields))):
