@@ -139,6 +139,7 @@ def run_capped(*args, megabytes=400, **options):
     """The command, in a process that may hold only so much memory."""
     code = (
         f"import resource, sys; resource.setrlimit(resource.RLIMIT_AS, ({megabytes} << 20,) * 2); "
+        "sys.modules['numpy'] = None; "  # sqlite-utils imports it if it can, and it reserves 100 MB
         "from turnlog.cli import main; sys.exit(main())"
     )
     return subprocess.run([sys.executable, "-c", code, *map(str, args)], capture_output=True, **options)

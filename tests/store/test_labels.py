@@ -112,3 +112,12 @@ def test_an_update_can_expect_a_position(store):
 def test_a_conversation_has_a_limited_number_of_labels(store):
     with refused("LIMIT_EXCEEDED"):
         store.conversation("a").update(labels={str(n): "x" for n in range(50)})
+
+
+def test_a_fork_of_an_earlier_position_has_the_present_labels(store, chat):
+    chat.update(title="Then")
+    position = chat.append({"role": "user", "content": "Hi"})
+    chat.update(title="Now", labels={"tenant": "globex"})
+    info = chat.fork("fork", position).info()
+    assert (info.title, info.labels) == ("Then", {"tenant": "globex"})
+    assert sorted(store.erase(labels={"tenant": "globex"})) == ["c", "fork"]
