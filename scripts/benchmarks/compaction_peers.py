@@ -152,13 +152,15 @@ def _harness(
     history: list[Any] = []
     tools: dict[str, str] = {}
     results: dict[str, str] = {}
+    joined: dict[datetime, dict[int, None]] = {}  # the indexes of the messages in each of its own
     for index, part, call in _numbered(given):
         time = datetime.fromtimestamp(index, UTC)
         kind = ai.ModelResponse if given[index].role == "assistant" else ai.ModelRequest
-        # As in a run of an agent, all that comes between two responses is one request.
-        joins = history and type(history[-1]) is kind is ai.ModelRequest
-        if not joins and (not history or history[-1].timestamp != time):
+        # Requests and responses take turns, as in a run of an agent. The harness counts the messages that
+        # it keeps after it has joined any that do not, and would then cut in the wrong place.
+        if not history or type(history[-1]) is not kind:
             history.append(kind([], timestamp=time))
+        joined.setdefault(history[-1].timestamp, {})[index] = None
         parts = history[-1].parts
         if part.kind == "tool_call":
             tools[call] = part.name or ""
@@ -186,13 +188,11 @@ def _harness(
             if not written or written.timestamp() >= len(given):
                 kept[_text(piece)] = {}
                 continue
-            changed = kept.setdefault(int(written.timestamp()), {})
+            is_response = isinstance(piece, ai.ModelResponse)
+            for index in joined[written] if is_response else [int(written.timestamp())]:
+                changed = kept.setdefault(index, {})
             if isinstance(piece, ai.ToolReturnPart) and piece.content != results[piece.tool_call_id]:
                 changed[results[piece.tool_call_id]] = str(piece.content)
-        # Responses that follow one another come back joined, with the first one's time.
-        for part in message.parts:
-            if isinstance(part, ai.ToolCallPart):
-                kept.setdefault(int(part.tool_call_id.partition("-")[0]), {})
     return _mapped_back(given, kept, ctx.id)
 
 
