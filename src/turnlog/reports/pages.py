@@ -26,7 +26,7 @@ from turnlog.storage.catalog import Place
 Kind = Literal["turn", "call", "tool", "compaction"]
 
 _CURSOR = re.compile(r"@(-?\d{1,18}):(\d{1,18}):(\d{1,18})", re.ASCII)
-_FELL_BACK = Failure("FELL_BACK", "no summary could be made, so the oldest messages were dropped")
+FELL_BACK = Failure("FELL_BACK", "no summary could be made, so the oldest messages were dropped")
 
 
 class ListedCall(Struct, frozen=True):
@@ -130,7 +130,7 @@ def _error(engine: Engine, found: _Found) -> Failure:
     if tally.status == "running":
         return lifecycle.INTERRUPTED
     if tally.status == "complete":
-        return _FELL_BACK
+        return FELL_BACK
     with unless_damaged():
         log = Log(engine.backend, Head(found.conversation, found.key, position=tally.position))
         record = log.record(tally.position)
