@@ -132,7 +132,8 @@ class Shown:
         for id in update.removed:
             self._items.pop(id, None)
         changes = {}
-        for turn in filter(None, map(self.turn, [t.id for t in update.turns] or [update.turn_id])):
+        ids = [update.turn_id] if update.turn_id else [turn.id for turn in update.turns]
+        for turn in filter(None, map(self.turn, ids)):
             old = self._items.get(turn.id, [])
             keep = _streaming_from(turn) if update.reply_id else update.keep
             # The item before the change is rebuilt too, since a new part may add to it.

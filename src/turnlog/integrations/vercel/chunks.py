@@ -98,8 +98,15 @@ class Translator:
         if self._request and self._request.resume:
             paused = self._shown.turn(self._wanted)
             return None if paused and paused.paused else paused or before
-        is_new = turn and update.kind == "turn" and (before is None or turn.position > before.position)
-        return turn if turn and is_new and self._wanted in (None, turn.id) else None
+        if (
+            turn is None
+            or self._wanted not in (None, turn.id)
+            or (before and turn.position <= before.position)
+        ):
+            return None
+        # Messages that were appended with no turn, such as a system prompt, count once they have a reply.
+        has_begun = turn.status == "running" or any(item.from_model for item in self._shown.items(turn))
+        return turn if update.kind == "turn" and has_begun else None
 
     def _begin(self, turn: TranscriptTurn) -> Iterator[Json]:
         self._turn_id = turn.id

@@ -105,8 +105,7 @@ async def read(
 
 def _parse(body: bytes | str | Mapping[str, Any]) -> _Body:
     try:
-        is_text = isinstance(body, bytes | str)
-        posted = msgspec.json.decode(body, type=_Body) if is_text else msgspec.convert(body, _Body)
+        posted = msgspec.convert(msgspec.json.decode(body) if isinstance(body, bytes | str) else body, _Body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidMessage("INVALID_MESSAGE", f"the body is not one that useChat posts: {error}") from None
     if not posted.messages:
