@@ -58,7 +58,7 @@ class TurnlogSession:
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         """Take the last item off the context. The log keeps it."""
         await self._leave_turn()
-        popped = await self.chat.pop()
+        popped = await await_session_mutation(self.chat.pop())
         items = items_of([popped]) if popped else []
         return cast("TResponseInputItem", items[-1]) if items else None
 
@@ -66,7 +66,7 @@ class TurnlogSession:
         """Start again from nothing. This is not erasure: the log keeps every item."""
         await self._leave_turn()
         if await self.chat.position():
-            await self.chat.rewind(0)
+            await await_session_mutation(self.chat.rewind(0))
 
     async def run_compaction(self, args: OpenAIResponsesCompactionArgs | None = None) -> None:
         """Compact, in one event, if the conversation's policy says so or `args` has `force`."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from difflib import SequenceMatcher
-from operator import attrgetter
 from typing import Any, Final
 
 from agents.models.fake_id import FAKE_RESPONSES_ID
@@ -33,7 +32,9 @@ _FOLLOWED = {*_CALLS, "reasoning", "mcp_approval_request"}  # later items depend
 def items_in(context: Context) -> list[Json]:
     """The context's items: exactly as they were given, where they are still there."""
     messages = context.messages
-    if set(map(attrgetter("header.format", "header.flags"), messages)) <= {(FORMAT, 0)}:
+    # One message of each format and kind of content tells whether all can be given as they are.
+    kinds = {(m.header.format, m.header.flags): m for m in messages}.values()
+    if all(message.format == FORMAT and not _needs_rendering(message) for message in kinds):
         return fresh_bodies(messages)
     if any(map(_needs_rendering, messages)):
         return list(context.render(FORMAT)["input"])

@@ -90,6 +90,8 @@ class _Runner(AgentRunner):
         if getattr(options.get("hooks"), "turnlog_run", None):
             return None  # another runner stands between two of these
         if isinstance(session, self._session_class):
+            if type(session).run_compaction is self._session_class.run_compaction:
+                options["session"] = _WithoutCompaction(session)
             return Run(session.chat, session, is_resumed=is_resumed)
         if outer is None:
             return None
@@ -105,6 +107,18 @@ class _Runner(AgentRunner):
         if session:
             session.run = run
         return run
+
+
+class _WithoutCompaction:
+    """The turn compacts. For a session that can, the runner would hash every item before every call."""
+
+    run_compaction = None
+
+    def __init__(self, session: object) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
 
 
 class _SubAgentSession:
