@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -33,7 +35,7 @@ from pydantic import BaseModel
 
 from tests.integrations.common import assert_usable, compactor, lookup, statuses
 from tests.loopback import Provider, Say
-from turnlog import LayeredCompactor, recorded
+from turnlog import AsyncStore, LayeredCompactor, recorded
 from turnlog.integrations import ag_ui
 from turnlog.integrations.openai_agents import TurnlogSession
 
@@ -76,6 +78,14 @@ async def no_secrets(context, agent, output):
 @input_guardrail(run_in_parallel=False)
 def before(context, agent, input):
     return GuardrailFunctionOutput(None, "question 1" in str(input) and "question 2" not in str(input))
+
+
+@input_guardrail
+async def beside(context, agent, input):
+    while not agent.model.calls[1:]:
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.1)
+    return GuardrailFunctionOutput(None, True)
 
 
 @tool_output_guardrail
@@ -138,6 +148,7 @@ CASES = {
         "error",
     ),
     "input guardrail": ([], {"input_guardrails": [before]}, "error"),
+    "parallel input guardrail": ([say("SECRET")], {"input_guardrails": [beside]}, "error"),
     "tool guardrail": ([[use("leak")], say("No.")], {"tools": [leak]}, "complete"),
     "handoff": ([[use("transfer_to_desk")], say("Desk.")], {"handoff": {}}, "complete"),
     "filtered handoff": (
@@ -411,3 +422,33 @@ async def test_two_runs_at_once_neither_wait_nor_mix(achat, chat):
     assert [model.calls[0].input[-1]["content"] for model in models] == ["question 0", "question 1"]
     assert len(await session.get_items()) == 4 and len(chat.calls()) == 2
     assert_usable(chat)
+
+
+def test_a_blocking_run_is_a_turn_too(target, chat):
+    with ThreadPoolExecutor() as pool:  # `run_sync` leaves a loop open in its thread
+
+        def converse_and_close():
+            store = AsyncStore(target)
+            agent = Agent("a", model=ScriptedModel([say("Hello.")]))
+            Runner.run_sync(agent, "Hi", session=TurnlogSession(store.conversation("c")))
+            with closing(asyncio.get_event_loop()) as loop:
+                loop.run_until_complete(store.close())
+
+        pool.submit(converse_and_close).result()
+    assert statuses(chat) == [call.status for call in chat.calls()] == ["complete"]
+
+
+async def test_a_broken_stream_is_an_error_and_its_text_is_not_sent_again(achat, chat):
+    class Breaks(ScriptedModel):
+        async def stream_response(self, *args, **named):
+            async for event in super().stream_response(*args, **named):
+                yield event
+                if event.type == "response.output_text.delta":
+                    raise ConnectionError("gone")
+
+    session = TurnlogSession(achat)
+    with pytest.raises(ConnectionError):
+        await run(Agent("a", model=Breaks([say("Half")])), "Hi", session, streamed=True)
+    assert statuses(chat) == [call.status for call in chat.calls()] == ["error"]
+    assert chat.transcript().turns[0].parts[1].text == "Half"
+    assert await session.get_items() == [{"role": "user", "content": "Hi"}]

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 from agents.models.fake_id import FAKE_RESPONSES_ID
 
-from turnlog import Context, Message, formats
+from turnlog import Context, Message, formats, values
 from turnlog.errors import TurnlogError
 from turnlog.formats.edits import REDACTED, opaque
-from turnlog.log.messages import Flag, fresh_bodies
+from turnlog.log.messages import Flag, shared_bodies
 from turnlog.values import Json
 
 FORMAT: Final = "openai-responses"
@@ -35,7 +35,7 @@ def items_in(context: Context) -> list[Json]:
     # One message of each format and kind of content tells whether all can be given as they are.
     kinds = {(m.header.format, m.header.flags): m for m in messages}.values()
     if all(message.format == FORMAT and not _needs_rendering(message) for message in kinds):
-        return fresh_bodies(messages)
+        return list(values.copy(shared_bodies(messages)))
     if any(map(_needs_rendering, messages)):
         return list(context.render(FORMAT)["input"])
     return items_of(messages)

@@ -52,7 +52,7 @@ class Run:
         """Store what the runner adds to its session."""
         messages = [message_of(item) for item in items]
         async with self._lock:
-            if await self._begin(messages):
+            if await self._begin(messages) or self.session is None:
                 return
             await self._store_reply([message.body for message in messages])
             waiting: list[Message] = []
@@ -129,8 +129,14 @@ class Run:
 
     async def _begin(self, request: list[Message]) -> bool:
         """Open or resume the turn, if that is still to do. Says whether that stored the request."""
-        if self._within:
-            self.chat, self._within = await self._within.conversation(format=FORMAT), None
+        if tool := self._within:
+            self._within = None
+            try:
+                self.chat = await tool.conversation(format=FORMAT)
+            except TurnlogError as error:
+                if error.code != "INVALID_TRANSITION":
+                    raise
+                self.session, self._wants_turn = None, False  # it has outlived its tool
         if not self._wants_turn:
             return False
         self._wants_turn = False

@@ -125,10 +125,10 @@ class _SubAgentSession:
     """Stores the items of an agent that has no session. The agent still gets no history."""
 
     run: Run
+    session_id = ""  # the runner would make any other its prompt cache key
     session_settings = None
 
     def __init__(self) -> None:
-        self.session_id = "turnlog-sub-agent"
         self._items: list[Any] = []
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
