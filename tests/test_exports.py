@@ -14,15 +14,16 @@ PUBLIC = """
     AsyncCall AsyncConversation AsyncStore AsyncStream AsyncTool AsyncTurn AutoCompactor Backend Busy Call
     CallInfo Cancelled Change Citation Compacted Compaction CompactionContext CompactionFailed
     CompactionState Compactor Conflict Context ContextOverflow ContextUsage Conversation ConversationExists
-    ConversationInfo Diff DuplicateTurn Entry Erased Event EventRef Explained Explanation Failure File
-    FormatName FormatTooNew Glimpse Hit ImportedBranch ImportedCompaction ImportedDetails ImportedMessage
-    ImportedParent Ingested InvalidFile InvalidInput InvalidMessage InvalidOptions KeyConflict LackedName
-    LayeredCompactor LeaseLost LimitExceeded ListedCall ListedFailure Message MessageLike Messages Mirrored
-    MissingDependency NotFound Part PositionConflict Price Problem Profile PromptCompactor ProviderError
-    Quote Rebuild RebuiltCall Redacted Repair Report Restored SdkObject Stamp Stats StorageFailed Store
-    StoreDamaged StoreError Stream StreamIncomplete Summary SummaryRequest Tool ToolCall Totals Transcript
-    TranscriptPart TranscriptTurn Turn TurnlogError Update Usage UsageRow WorkCancelled WorkStopped
-    WrongEncryptionKey WrongOwner as_async chars_over_four drive recall recorded summarizers
+    ConversationInfo Diff DuplicateTurn Enqueued Entry Erased Event EventRef Explained Explanation Failure
+    File FormatName FormatTooNew Glimpse Hit ImportedBranch ImportedCompaction ImportedDetails
+    ImportedMessage ImportedParent Ingested InvalidFile InvalidInput InvalidMessage InvalidOptions
+    KeyConflict LackedName LayeredCompactor LeaseLost LimitExceeded ListedCall ListedFailure Message
+    MessageLike Messages Mirrored MissingDependency NotFound Part PositionConflict Price Problem Profile
+    PromptCompactor ProviderError Quote Rebuild RebuiltCall Redacted Repair Report Restored SdkObject Stamp
+    Stats StorageFailed Store StoreDamaged StoreError Stream StreamIncomplete Summary SummaryRequest Tool
+    ToolCall Totals Transcript TranscriptPart TranscriptTurn Turn TurnlogError Update Usage UsageRow
+    WorkCancelled WorkStopped WrongEncryptionKey WrongOwner as_async chars_over_four drive recall recorded
+    summarizers
 """
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from turnlog.errors import ContextOverflow as ContextOverflow
     from turnlog.errors import ConversationExists as ConversationExists
     from turnlog.errors import DuplicateTurn as DuplicateTurn
+    from turnlog.errors import Enqueued as Enqueued
     from turnlog.errors import FormatTooNew as FormatTooNew
     from turnlog.errors import InvalidFile as InvalidFile
     from turnlog.errors import InvalidInput as InvalidInput
@@ -158,6 +159,7 @@ _NAMES = {
         "ContextOverflow",
         "ConversationExists",
         "DuplicateTurn",
+        "Enqueued",
         "FormatTooNew",
         "InvalidFile",
         "InvalidInput",

@@ -12,6 +12,7 @@ TurnlogError
 ├── Conflict
 │   ├── Busy
 │   ├── DuplicateTurn
+│   ├── Enqueued
 │   ├── KeyConflict
 │   ├── PositionConflict
 │   └── ConversationExists
@@ -43,6 +44,7 @@ Code = Literal[
     "CONTEXT_OVERFLOW",
     "CONVERSATION_EXISTS",
     "DUPLICATE_TURN",
+    "ENQUEUED",
     "FORMAT_TOO_NEW",
     "INTERRUPTED",
     "INVALID_FILE",
@@ -161,6 +163,10 @@ class DuplicateTurn(Conflict, codes=("DUPLICATE_TURN",)):
         )
         self.turn_id = turn_id
         self.status = status
+
+
+class Enqueued(Conflict, codes=("ENQUEUED",)):
+    """No turn began, because the message is stored in the queue of one that was running."""
 
 
 class KeyConflict(Conflict, codes=("KEY_CONFLICT",)):

@@ -17,7 +17,7 @@ from tests.compaction.samples import (
     step,
     user,
 )
-from turnlog import Compacted, Compaction, Store
+from turnlog import AutoCompactor, Compacted, Compaction, LayeredCompactor, PromptCompactor, Store
 
 SUMMARY = user("Summary.")
 
@@ -164,3 +164,22 @@ def test_a_built_in_brings_its_estimator_to_other_triggers(chat):
     )
     say(chat, "Go.")
     assert context(chat)[0] == user("[Conversation Summary]\nThey talked.")
+
+
+@pytest.mark.parametrize(
+    ("compactor", "changes"),
+    [
+        (AutoCompactor(), True),
+        (AutoCompactor(summarize=lambda request: "Summary."), True),
+        (PromptCompactor(lambda request: "Summary.", "Summarise.", 10_000), True),
+        (LayeredCompactor(max_tokens=10_000, summarize=lambda request: "Summary."), True),
+        (LayeredCompactor(max_tokens=10_000), False),
+    ],
+)
+def test_a_manual_run_with_nothing_to_do_leaves_no_event(chat, compactor, changes):
+    chat.set_compaction(compactor)
+    chat.append([message for n in range(5) for message in (user(f"Question {n}"), assistant("Answer."))])
+    assert chat.compact() is changes
+    position = chat.position()
+    assert chat.compact() is False
+    assert chat.position() == position

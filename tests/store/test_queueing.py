@@ -1,5 +1,6 @@
 """Messages that arrive while a turn runs, and side calls that need no turn."""
 
+import threading
 from contextlib import suppress
 
 import pytest
@@ -220,3 +221,41 @@ def test_a_regeneration_keeps_what_the_user_queued_and_an_edit_does_not(store, c
     with chat.turn("Oslo", replace=turn.id) as turn:
         assert ask(turn) == ["Oslo"]
     assert store.verify().ok
+
+
+def test_a_request_starts_a_turn_or_joins_the_running_one_and_a_retry_does_neither(chat):
+    with chat.turn("Paris?", key="a", enqueue=True) as turn:
+        ask(turn)
+        with refused("ENQUEUED"), chat.turn("Rome.", key="b", enqueue=True):
+            pass
+        assert ask(turn) == ["Paris?", "ok", "Rome."]
+    position = chat.position()
+    for text, key, code in [
+        ("Paris?", "a", "DUPLICATE_TURN"),
+        ("Rome.", "b", "ENQUEUED"),
+        ("Oslo.", "b", "KEY_CONFLICT"),
+    ]:
+        with refused(code), chat.turn(text, key=key, enqueue=True):
+            pass
+    with refused("INVALID_OPTIONS"):
+        chat.turn("Oslo.", replace=turn.id, enqueue=True)
+    assert chat.position() == position
+
+
+def test_a_request_does_not_join_a_turn_that_nobody_runs(chat):
+    with chat.turn("Refund it.") as turn:
+        turn.pause()
+    with chat.turn("Never mind.", enqueue=True) as turn:
+        assert ask(turn) == ["Refund it.", "Never mind."]
+
+
+def test_a_resume_can_wait_for_the_next_pause(chat):
+    with chat.turn("Refund both.") as first:
+        with refused("BUSY"), chat.resume(first.id):
+            pass
+        pausing = threading.Timer(0.05, first.pause)
+        pausing.start()
+        with chat.resume(first.id, timeout=30) as second:
+            ask(second)
+        pausing.join()
+    assert shown(chat.transcript()) == [["Refund both.", "ok"]]

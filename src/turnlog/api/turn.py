@@ -18,7 +18,7 @@ from turnlog.commands.noting import child_id
 from turnlog.commands.recording import Edit, overhead
 from turnlog.commands.settling import TurnIsRunning, check_claim
 from turnlog.commands.tools import ToolCall, pending
-from turnlog.commands.turns import Opening
+from turnlog.commands.turns import Joining, Opening
 from turnlog.engine import compacting
 from turnlog.engine.handle import Handle
 from turnlog.engine.sender import PendingCall, Sender
@@ -39,10 +39,13 @@ class AsyncTurn(Work[TurnHeader]):
     model_calls: int = 0
     """The requests made through this handle, a compactor's included."""
 
-    def __init__(self, chat: Handle, opening: Opening, timeout: float) -> None:
+    def __init__(
+        self, chat: Handle, opening: Opening, timeout: float, joining: Joining | None = None
+    ) -> None:
         super().__init__(chat)
         self._opening = opening
         self._timeout = timeout
+        self._joining = joining
         self._has_room = False
         self._sender: Sender | None = None  # of the latest `send` or `stream`
         self._pending_call: PendingCall | None = None
@@ -51,10 +54,12 @@ class AsyncTurn(Work[TurnHeader]):
     async def __aenter__(self) -> Self:
         waited = 0.0
         while True:
+            if self._joining and await self._chat.write(self._joining):
+                raise TurnlogError("ENQUEUED", "the message is queued for the turn that was running")
             try:
                 await self._begin(self._opening)
             except TurnIsRunning:
-                if waited >= self._timeout:
+                if waited >= self._timeout and not self._joining:
                     raise
             else:
                 return self

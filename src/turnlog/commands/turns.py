@@ -6,12 +6,12 @@ from functools import partial
 from turnlog.commands import appending, queueing
 from turnlog.commands.batch import Batch
 from turnlog.commands.rewinding import rewind
-from turnlog.commands.settling import close_open_turn, recover, status_of
+from turnlog.commands.settling import TurnIsRunning, close_open_turn, recover, status_of
 from turnlog.compaction.plan import request_of
 from turnlog.errors import DuplicateTurn, InvalidOptions
 from turnlog.log import lifecycle
 from turnlog.log.branches import begins_turn
-from turnlog.log.events import MessageHeader, PauseHeader, ResumeHeader, TurnHeader
+from turnlog.log.events import MessageHeader, PauseHeader, QueuedHeader, ResumeHeader, TurnHeader
 from turnlog.log.lifecycle import Claim
 from turnlog.log.messages import Message
 from turnlog.projections.fallback import less_excluded
@@ -19,10 +19,15 @@ from turnlog.projections.reader import Log
 from turnlog.projections.stored import stored_messages
 
 Opening = Callable[[Batch], Claim[TurnHeader]]  # `start` or `resume`, with its arguments
+Joining = Callable[[Batch], bool]  # `join`, with its arguments
 
 
 def starting(inputs: Sequence[Message], key: str | None, replaces: str | None) -> Opening:
     return partial(start, inputs=inputs, key=key, replaces=replaces)
+
+
+def joining(inputs: Sequence[Message], key: str | None) -> Joining:
+    return partial(join, inputs=inputs, key=key)
 
 
 def resuming(turn_id: str) -> Opening:
@@ -69,6 +74,19 @@ def start(
     return Claim(header, header)
 
 
+def join(batch: Batch, inputs: Sequence[Message], key: str | None) -> bool:
+    """Queue a request for the running turn. `False` if there is none, so that it needs a turn of its own."""
+    if key is not None and (first := appending.keyed(batch, key)):
+        if not isinstance(first, QueuedHeader):
+            return False
+    else:
+        recover(batch)
+        if not batch.state.turn or lifecycle.is_paused(batch.state):
+            return False
+    appending.append(batch, inputs, key, None, enqueue=True)
+    return True
+
+
 def _has_expired(log: Log, turn: TurnHeader) -> bool:
     """A turn that has ended since the log was read has no lease either, and has not expired."""
     return log.in_flight().expired(turn.seq) and log.backend.head(log.head.id) == log.head
@@ -108,5 +126,7 @@ def resume(batch: Batch, turn_id: str) -> Claim[TurnHeader]:
     assert isinstance(turn, TurnHeader)
     recover(batch)
     lifecycle.check_resume(batch.state, turn)
+    if not lifecycle.is_paused(batch.state):
+        raise TurnIsRunning(turn.id)
     batch.sync = False
     return Claim(turn, batch.add(ResumeHeader(turn=turn.seq)))

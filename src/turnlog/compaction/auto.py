@@ -61,6 +61,14 @@ class AutoCompactor:
         due = ctx.forced or (total >= budget * _FILLED and total >= _limit(budget, ctx))
         return due and any(map(is_conversation, state.messages))
 
+    def has_work(self, state: CompactionState, ctx: CompactionContext) -> bool:
+        """Whether a manual run would change anything. The last step stays, unless it is too large to send."""
+        messages = state.messages
+        last_step = max((unit.start for unit in exchanges(messages)), default=0)
+        if any(map(is_conversation, messages[:last_step])):
+            return True
+        return last_resort(messages, messages, ctx, self._budget(ctx)) is not None
+
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         budget = self._budget(ctx)
         limit = _limit(budget, ctx)

@@ -167,9 +167,10 @@ class Compaction:
     ) -> None:
         from turnlog.compaction.options import CompactionOptions
 
+        compactor = getattr(compact, "__self__", None)
         if estimator is None:
             # A compactor's bound `.compact` brings its estimator, or the two would disagree on what fits.
-            estimator = getattr(getattr(compact, "__self__", None), "estimator", None)
+            estimator = getattr(compactor, "estimator", None)
         options = CompactionOptions.check(
             compact=compact,
             should_compact=should_compact,
@@ -179,6 +180,8 @@ class Compaction:
         )
         self.compact = compact
         self.should_compact = should_compact
+        # A manual run skips the policy. It asks only this, so that one with nothing to do leaves no event.
+        self.has_work: Policy | None = getattr(compactor, "has_work", None)
         self.triggers = options.triggers
         self.enabled = enabled
         self.estimator = estimator

@@ -75,6 +75,12 @@ class LayeredCompactor:
             return True
         return last_resort(messages, messages, ctx, self.options.max_tokens) is not None
 
+    def has_work(self, state: CompactionState, ctx: CompactionContext) -> bool:
+        """Whether a manual run would change anything. Finding out asks no summariser."""
+        if self.options.summarize and _cuts(state.messages, self.options.preserve_recent):
+            return True
+        return self.compact(state, ctx).strategy != "none"
+
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         # After a provider has refused the context, its size is the most that the real budget can be.
         overflowed = ctx.forced and ctx.trigger != "manual"
@@ -161,15 +167,11 @@ class _Attempt:
         self._shorten()
         if result.fits and not forced:
             return result
-        recent = len(self.given) - self.options.preserve_recent
-        units = [unit for unit in exchanges(self.given) if unit.stop <= recent]
-        cut_at = units[-1].stop if units else 0
-        if not any(map(is_conversation, self.given[:cut_at])):
-            return result
-        if self._try_summary(cut_at):
+        starts = _cuts(self.given, self.options.preserve_recent)
+        if not starts or self._try_summary(starts[-1]):
             return result
         if not result.fits or (forced and self.ctx.trigger != "manual"):
-            self._drop_oldest([unit.start for unit in units] + [cut_at])
+            self._drop_oldest(starts)
         return result
 
     def _try_summary(self, cut_at: int) -> bool:
@@ -234,6 +236,12 @@ class _Attempt:
         self.result.messages = messages
         self.result.tokens_after = self.ctx.estimate(messages)
         self.result.fits = self.result.tokens_after < self.limit
+
+
+def _cuts(messages: Sequence[Message], recent: int) -> list[int]:
+    """Where the messages before the window may be cut, in order. Empty if they hold no conversation."""
+    stops = [unit.stop for unit in exchanges(messages) if unit.stop <= len(messages) - recent]
+    return [0, *stops] if stops and any(map(is_conversation, messages[: stops[-1]])) else []
 
 
 def _differ(before: Sequence[Message], after: Sequence[Message]) -> bool:

@@ -45,11 +45,14 @@ class PromptCompactor:
         due = ctx.forced or ctx.usage.total >= self.options.threshold_tokens
         return due and any(map(is_conversation, state.messages))
 
+    def has_work(self, state: CompactionState, ctx: CompactionContext) -> bool:
+        """Whether there is anything that no summary has taken in yet."""
+        return state.has_backlog or any(map(is_conversation, [*owed(state), *state.messages]))
+
     def compact(self, state: CompactionState, ctx: CompactionContext) -> Compacted:
         options = self.options
         result = Compacted(state.messages, strategy="none", options=options.numbers())
-        everything = [*owed(state), *state.messages]
-        if state.has_backlog or any(map(is_conversation, everything)):
+        if self.has_work(state, ctx):
             writer = SummaryWriter(
                 options.summarize,
                 ctx,

@@ -107,12 +107,13 @@ class Attempt(NestedWork[CompactionHeader], Tracked):
             self._context.usage = plan.usage
             if not forced and (self._is_resting() or not self._ask_policy()):
                 return False
+            plan.load_dropped = partial(compacting.unsummarised, log, state)
+            plan.dropped_spans = state.manifest.dropped
+            has_work = self._config.has_work if trigger == "manual" else None
+            return bool(plan.given) and (has_work is None or has_work(plan, self._context))
         except Exception as error:  # the user's policy or estimator
             self._job.fail(error)
             return forced or not self._is_resting()
-        plan.load_dropped = partial(compacting.unsummarised, log, state)
-        plan.dropped_spans = state.manifest.dropped
-        return bool(plan.given)
 
     def _is_resting(self) -> bool:
         state = self._state

@@ -95,26 +95,30 @@ class Conversation:
         key: str | None = None,
         replace: str | None = None,
         timeout: float = 30.0,
+        enqueue: bool = False,
     ) -> Turn:
         """A turn that begins with `input`: text or messages. It waits up to `timeout` for a running one.
 
         With `replace`, it takes the place of that turn and all after it: an edit, or with no input a
-        regeneration.
+        regeneration. With `enqueue`, it does not wait: a running turn gets `input` in its queue, and
+        entering the block raises `Enqueued`.
 
         >>> with chat.turn("When will it come?") as turn, turn.call(model="any") as call:
         ...     call.complete("Tomorrow.")
         """
-        return Turn(self._inner.turn(input, key=key, replace=replace, timeout=timeout))
+        return Turn(self._inner.turn(input, key=key, replace=replace, timeout=timeout, enqueue=enqueue))
 
-    def resume(self, turn_id: str) -> Turn:
+    def resume(self, turn_id: str, *, timeout: float = 0.0) -> Turn:
         """A paused turn, to go on with. Of several workers that enter it, one wins.
+
+        The others wait up to `timeout` for it to pause again.
 
         >>> with chat.turn("Refund it.") as turn:
         ...     turn.pause()
         >>> with chat.resume(turn.id) as turn, turn.call(model="any") as call:
         ...     call.complete("Refunded.")
         """
-        return Turn(self._inner.resume(turn_id))
+        return Turn(self._inner.resume(turn_id, timeout=timeout))
 
     def cancel(self, turn_id: str) -> bool:
         """Stop a turn or a compaction from any process, keeping its partial text. `False` if it had ended.

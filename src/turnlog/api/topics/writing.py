@@ -15,7 +15,7 @@ from turnlog.commands import (
     appending,
 )
 from turnlog.commands.recording import Edit
-from turnlog.commands.turns import resuming, starting
+from turnlog.commands.turns import joining, resuming, starting
 from turnlog.engine import cancelling
 from turnlog.engine.work import Parent
 from turnlog.errors import InvalidOptions
@@ -72,11 +72,13 @@ class Writing(Topic):
         key: str | None = None,
         replace: str | None = None,
         timeout: float = 30.0,
+        enqueue: bool = False,
     ) -> AsyncTurn:
         """A turn that begins with `input`: text or messages. It waits up to `timeout` for a running one.
 
         With `replace`, it takes the place of that turn and all after it: an edit, or with no input a
-        regeneration.
+        regeneration. With `enqueue`, it does not wait: a running turn gets `input` in its queue, and
+        entering the block raises `Enqueued`.
 
         >>> async with chat.turn("When will it come?") as turn, turn.call(model="any") as call:
         ...     await call.complete("Tomorrow.")
@@ -84,17 +86,22 @@ class Writing(Topic):
         inputs = appending.parse_input(input, self.format)
         key, replace = checks.optional_name("key", key), checks.optional_name("replace", replace)
         opening = starting(inputs, key, replace)
-        return AsyncTurn(self._chat, opening, checks.seconds("timeout", timeout))
+        if enqueue and (replace or not inputs):
+            raise InvalidOptions("enqueue is for a new message; give an input, and leave out replace")
+        join = joining(inputs, key) if enqueue else None
+        return AsyncTurn(self._chat, opening, checks.seconds("timeout", timeout), join)
 
-    def resume(self, turn_id: str) -> AsyncTurn:
+    def resume(self, turn_id: str, *, timeout: float = 0.0) -> AsyncTurn:
         """A paused turn, to go on with. Of several workers that enter it, one wins.
+
+        The others wait up to `timeout` for it to pause again.
 
         >>> async with chat.turn("Refund it.") as turn:
         ...     await turn.pause()
         >>> async with chat.resume(turn.id) as turn, turn.call(model="any") as call:
         ...     await call.complete("Refunded.")
         """
-        return AsyncTurn(self._chat, resuming(turn_id), 0)
+        return AsyncTurn(self._chat, resuming(turn_id), checks.seconds("timeout", timeout))
 
     async def cancel(self, turn_id: str) -> bool:
         """Stop a turn or a compaction from any process, keeping its partial text. `False` if it had ended.
