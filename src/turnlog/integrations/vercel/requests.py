@@ -4,6 +4,7 @@ The body has the page's whole list of messages, which nobody has checked. The st
 list serves only to find the new message and its place.
 """
 
+import json
 from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, Literal
@@ -100,13 +101,14 @@ async def read(
             return Request(kind="edit", transcript=recent, input=_input(last), replace=turn.id)
         # The message never reached the store, or has left the live branch. So its key may be taken.
         return Request(kind="submit", transcript=recent, input=_input(last))
-    return Request(kind="submit", transcript=recent, input=_input(last), key=last.id)
+    return Request(kind="submit", transcript=recent, input=_input(last), key=last.id or None)
 
 
 def _parse(body: bytes | str | Mapping[str, Any]) -> _Body:
     try:
-        posted = msgspec.convert(msgspec.json.decode(body) if isinstance(body, bytes | str) else body, _Body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        # Unlike msgspec, `json` reads half of an emoji, which any earlier message of the page may hold.
+        posted = msgspec.convert(json.loads(body) if isinstance(body, bytes | str) else body, _Body)
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise InvalidMessage("INVALID_MESSAGE", f"the body is not one that useChat posts: {error}") from None
     if not posted.messages:
         raise InvalidMessage("INVALID_MESSAGE", "the body has no messages; post the page's whole list")
