@@ -82,14 +82,15 @@ class Outgoing:
         if not isinstance(history, list):
             return Outgoing(self.format, values.freeze(request, "the request")[1], None)
         fields = {name: value for name, value in request.items() if name != field}
-        items, before = self.items or (), shared_bodies(self.items or ())
+        items = self.items or ()
         changed: list[Message] = []
         index = 0  # of the item that is expected next; the caller may have added or left out some
         for item in history:
-            if index < len(before) and item == before[index]:
+            expected, is_message = index < len(items), type(item) is Message
+            if expected and (item.wire == items[index].wire if is_message else item == body_of(items[index])):
                 changed.append(items[index])
             else:
-                changed.append(self.item(values.freeze(item)[0], index))
+                changed.append(self.item(item.wire if is_message else values.freeze(item)[0], index))
                 index = self._index_of.get(changed[-1].wire, index)
             index += 1
         return Outgoing(self.format, values.freeze(fields, "the request")[1], changed)

@@ -41,7 +41,7 @@ class _Pieces(Assembler):
             if part.kind == "tool_call":
                 if part.call_key not in self._calls:
                     self._calls.append(part.call_key)
-                    deltas.append(Delta(1 + len(self._calls), "tool", part.text, part.name))
+                deltas.append(Delta(2 + self._calls.index(part.call_key), "tool", part.text, part.name))
             elif part.kind == "text" or part.kind == "thinking":
                 deltas.append(Delta(int(part.kind == "text"), part.kind, part.text))
         return deltas

@@ -12,7 +12,10 @@ from turnlog.log.messages import Flag, Part
 from turnlog.values import Json
 
 # Pydantic AI stamps a part that has no time with the time of loading, which would differ at every load.
-_NO_TIME = "1970-01-01T00:00:00Z"
+NO_TIME = "1970-01-01T00:00:00Z"
+# On a reply's text that a validator or guardrail replaced or rejected: what the caller got. The framework
+# keeps the text in its history, so it stays in the body, and everything that reads parts gets this instead.
+SHOWN = "turnlog_shown"
 _URLS = {"image": "image-url", "audio": "audio-url", "video": "video-url"}
 _FILES = ("binary", "document-url", *_URLS.values())
 
@@ -38,7 +41,7 @@ class PydanticAI(FrameworkFormat):
 
     def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
         if role == "assistant":
-            return [{"kind": "response", "parts": list(map(_write_reply_part, parts)), "timestamp": _NO_TIME}]
+            return [{"kind": "response", "parts": list(map(_write_reply_part, parts)), "timestamp": NO_TIME}]
         if role == "system":
             return [_request([{"part_kind": "system-prompt", "content": part.text} for part in parts])]
         native = [
@@ -119,13 +122,15 @@ def _read(raw: Json) -> list[Part]:
             raise invalid("the `content` of a user prompt", content, "a string or a list")
         return [_content(item) for item in _listed(content)]
     if kind == "text":
-        return [Part("text", field(raw, "content", str, "a text part"))]
+        return [Part("text", field(raw, SHOWN if SHOWN in raw else "content", str, "a text part"))]
     if kind == "thinking":
         return [Part("thinking", optional(raw, "content") or "")]
     if kind == "compaction":
         return [Part("compaction", optional(raw, "content") or "")]
     if kind == "tool-call":
         id, name = (field(raw, key, str, "a tool call") for key in ("tool_call_id", "tool_name"))
+        if "args_delta" in raw:  # a piece of a stream
+            return [Part("tool_call", blocks.json_text(raw["args_delta"]), id, name)]
         return [blocks.call_part(id, name, raw.get("args"))]
     if _is_result(raw):
         return [_result(raw)]
@@ -206,7 +211,7 @@ def _returned(result: Part, content: object) -> Json:
 
 
 def _request(parts: list[Json]) -> Json:
-    return {"kind": "request", "parts": [{**part, "timestamp": _NO_TIME} for part in parts]}
+    return {"kind": "request", "parts": [{**part, "timestamp": NO_TIME} for part in parts]}
 
 
 FORMAT = PydanticAI()

@@ -1,48 +1,26 @@
-"""Pydantic AI's messages as stored bodies, and back."""
+"""Pydantic AI's messages as stored messages, and back, at a cost that follows what has changed."""
 
-from typing import Final
+import dataclasses
+import threading
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, Final
 
-from turnlog import Context, formats
+import msgspec
+from pydantic import BaseModel
+
+from turnlog import Message
+from turnlog.formats.pydantic_ai import NO_TIME, SHOWN
 from turnlog.integrations import needs_extra
 from turnlog.values import Json
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai.messages import (
-        AgentStreamEvent,
-        ModelMessage,
-        ModelMessagesTypeAdapter,
-        PartDeltaEvent,
-        PartStartEvent,
-        SystemPromptPart,
-        TextPart,
-        TextPartDelta,
-        ThinkingPart,
-        ThinkingPartDelta,
-    )
-    from pydantic_ai.models import ModelRequestParameters
+    from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 
 FORMAT: Final = "pydantic-ai"
 
-
-def streamed_part(event: AgentStreamEvent) -> Json | None:
-    """The text or thinking that an event adds to the reply, as a part."""
-    if isinstance(event, PartStartEvent) and isinstance(part := event.part, TextPart | ThinkingPart):
-        return {"part_kind": part.part_kind, "content": part.content}
-    if isinstance(event, PartDeltaEvent) and isinstance(
-        delta := event.delta, TextPartDelta | ThinkingPartDelta
-    ):
-        return {"part_kind": delta.part_delta_kind, "content": delta.content_delta or ""}
-    return None
-
-
-def fields_of(parameters: ModelRequestParameters) -> Json:
-    return {
-        "instructions": [part.content for part in parameters.instruction_parts or ()],
-        "tools": [
-            {"name": tool.name, "description": tool.description, "parameters": tool.parameters_json_schema}
-            for tool in (*parameters.function_tools, *parameters.output_tools)
-        ],
-    }
+_KEPT_BYTES = 8 * 2**20  # of stored messages whose objects wait for their conversation's next run
+_PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def dump(messages: list[ModelMessage]) -> list[Json]:
@@ -51,45 +29,222 @@ def dump(messages: list[ModelMessage]) -> list[Json]:
     return bodies
 
 
-def dump_apart(messages: list[ModelMessage]) -> list[Json]:
-    """The bodies, with leading system prompts in a message of their own, which compaction holds back."""
-    bodies = []
-    for body in dump(messages):
+class _Pair:
+    """A message of the framework's, with its JSON and the stored messages that it is made of."""
+
+    __slots__ = ("body", "known", "message", "now", "pieces", "sent", "then")
+
+    def __init__(self, message: ModelMessage, body: Json) -> None:
+        self.message, self.body = message, body
+        self.sent: Message | Json = body  # a stored message is quicker to find in the context
+        self.pieces: list[Message] = []
+        self.known: dict[Hashable, tuple[Message, list[Json]]] = {}
+        # Hooks and callers may change a message in place, so its attributes are kept beside a copy of them.
+        self.now: list[Json] = []
+        self.then: list[Json] = []
+        self._watch(message, set())
+
+    def _watch(self, value: Any, seen: set[int]) -> Any:
+        """A copy of the value's lists and dicts. The objects in it are watched."""
+        if isinstance(value, list | tuple):
+            items = [self._watch(item, seen) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        if isinstance(value, dict):
+            return {key: v if type(v) in _PLAIN else self._watch(v, seen) for key, v in value.items()}
+        is_record = dataclasses.is_dataclass(type(value)) or isinstance(value, BaseModel)
+        if is_record and id(value) not in seen and hasattr(value, "__dict__"):
+            seen.add(id(value))
+            self.then.append(self._watch(vars(value), seen))
+            self.now.append(vars(value))
+        return value
+
+
+def _changed(pairs: Collection[_Pair]) -> list[_Pair]:
+    """The pairs whose messages were changed in place."""
+    with suppress(ValueError):  # an array has no truth value
+        if [pair.now for pair in pairs] == [pair.then for pair in pairs]:
+            return []
+        return [pair for pair in pairs if pair.now != pair.then]
+    return list(pairs)
+
+
+class Converter:
+    """Converts one run's history.
+
+    A request is stored in pieces: its system prompts, which compaction holds back, and each group of parts
+    that it gained at one time. The framework joins requests that follow each other, so a piece is known
+    again by its first part.
+    """
+
+    def __init__(self, conversation: str) -> None:
+        self._conversation = conversation
+        self._loaded = _shelf.take(conversation)  # by the bytes of the first piece
+        self._pairs: dict[int, _Pair] = {}  # by the `id` of the framework's message
+        self._known: dict[Hashable, tuple[Message, list[Json]]] = {}  # each piece with its parts, by `_key`
+        self.apart: set[str] = set()  # the tool calls whose results are pieces of their own
+
+    def close(self) -> None:
+        _shelf.put(self._conversation, self._loaded)
+        self._loaded, self._pairs, self._known = {}, {}, {}
+
+    def load(self, stored: list[Message]) -> list[ModelMessage]:
+        """The framework's objects for these messages. Those of the last run are used again."""
+        pairs: list[_Pair] = []
+        start = at = 0
+        for outdated in _changed(self._loaded.values()):
+            del self._loaded[outdated.pieces[0].wire]
+        while at < len(stored):
+            pair = self._loaded.pop(stored[at].wire, None)
+            if pair and pair.pieces == stored[at : at + len(pair.pieces)]:
+                pairs += [*_read(stored[start:at]), pair] if start < at else [pair]
+                start = at = at + len(pair.pieces)
+            else:
+                at += 1
+        pairs += _read(stored[start:])
+        self._loaded = {pair.pieces[0].wire: pair for pair in pairs}
+        self._pairs = {id(pair.message): pair for pair in pairs}
+        for pair in pairs:
+            self._known.update(pair.known)
+        return [pair.message for pair in pairs]
+
+    def keep_only(self, messages: Sequence[ModelMessage]) -> None:
+        """Forget other objects, such as those that a processor has replaced with copies."""
+        if len(self._pairs) > 2 * len(messages):
+            self._pairs = {key: self._pairs[key] for key in map(id, messages) if key in self._pairs}
+
+    def notice_changes(self, messages: Sequence[ModelMessage] | None = None) -> None:
+        """Have the messages that were changed in place converted again: these, or all."""
+        for pair in _changed(self._pairs.values() if messages is None else self._paired(messages)):
+            self._pairs.pop(id(pair.message), None)
+
+    def sent(self, messages: Sequence[ModelMessage]) -> list[Message | Json]:
+        """The messages as a receipt has them."""
+        return [pair.sent for pair in self._paired(messages)]
+
+    def stored(self, messages: Sequence[ModelMessage]) -> list[Message]:
+        return [piece for pair in self._paired(messages) for piece in pair.pieces or self._split(pair)]
+
+    def reply(self, message: ModelMessage, shown: str | None) -> Message:
+        """A reply to store. `shown` is what the caller got in place of its text, if that differs."""
+        self.notice_changes([message])
+        [pair] = self._paired([message])
+        parts = pair.body["parts"]
+        pair.pieces = [Message.of({**pair.body, "parts": _showing(parts, shown)}, FORMAT)]
+        self._known[_key(pair.body, parts)] = pair.pieces[0], parts
+        return pair.pieces[0]
+
+    def _paired(self, messages: Sequence[ModelMessage]) -> list[_Pair]:
+        pairs = self._pairs
+        with suppress(KeyError):
+            return list(map(pairs.__getitem__, map(id, messages)))
+        new = [message for message in messages if id(message) not in pairs]
+        pairs.update(zip(map(id, new), map(_Pair, new, dump(new)), strict=True))
+        return self._paired(messages)
+
+    def _split(self, pair: _Pair) -> list[Message]:
+        pair.pieces = [self._piece(pair.body, parts) for parts in self._grouped(pair.body)]
+        return pair.pieces
+
+    def _grouped(self, body: Json) -> list[list[Json]]:
+        """The parts of each piece."""
         parts = body["parts"]
-        lead = next((at for at, part in enumerate(parts) if part["part_kind"] != "system-prompt"), 0)
-        bodies += [{**body, "parts": parts[:lead]}, {**body, "parts": parts[lead:]}] if lead else [body]
-    return bodies
+        if body["kind"] == "response":
+            return [parts]
+        if not parts:
+            return [] if body["state"] == "interrupted" else [parts]
+        pieces: list[list[Json]] = []
+        room = 0  # for more parts in the last piece
+        for part in parts:
+            known, is_apart = self._known.get(_key(body, [part])), part.get("tool_call_id") in self.apart
+            ends_prompts = len(pieces) == 1 and _is_system(pieces[0]) and not _is_system([part])
+            if known or is_apart or ends_prompts or not room:
+                pieces.append([])
+                room = 1 if is_apart else len(known[1]) if known else len(parts)
+            pieces[-1].append(part)
+            room -= 1
+        return pieces
+
+    def _piece(self, body: Json, parts: list[Json]) -> Message:
+        key = _key(body, parts)
+        piece, before = self._known.get(key, (None, None))
+        if piece is None or before != parts:
+            # What was withheld from the caller stays so, whatever a processor makes of it.
+            is_withheld = piece is not None and any(SHOWN in part for part in piece.body["parts"])
+            shown = piece.text if piece and is_withheld else None
+            piece = Message.of({**body, "parts": _showing(parts, shown)}, FORMAT)
+            self._known[key] = piece, parts
+        return piece
 
 
-def load(bodies: list[Json]) -> list[ModelMessage]:
-    """The messages, with each request that was stored in pieces whole again."""
-    whole: list[Json] = []
-    for body in bodies:
-        is_piece = whole and body["kind"] == "request" and body.get("timestamp")
-        if is_piece and {**whole[-1], "parts": []} == {**body, "parts": []}:
-            whole[-1] = {**body, "parts": whole[-1]["parts"] + body["parts"]}
+def _read(stored: list[Message]) -> list[_Pair]:
+    """The framework's objects for stored messages. The pieces of one request become one again."""
+    bodies: list[Json] = []
+    groups: list[list[tuple[Message, list[Json]]]] = []
+    for piece in stored:
+        body = piece.body
+        for part in body["parts"]:
+            part.pop(SHOWN, None)
+        is_piece = bodies and body["kind"] == "request" and body.get("timestamp")
+        if is_piece and {**bodies[-1], "parts": []} == {**body, "parts": []}:
+            bodies[-1]["parts"] = bodies[-1]["parts"] + body["parts"]
+            groups[-1].append((piece, body["parts"]))
         else:
-            whole.append(body)
-    return ModelMessagesTypeAdapter.validate_python(whole)
+            bodies.append(body)
+            groups.append([(piece, body["parts"])])
+    # By way of bytes, so that the objects share nothing with the bodies.
+    pairs = list(map(_Pair, ModelMessagesTypeAdapter.validate_json(msgspec.json.encode(bodies)), bodies))
+    for pair, group in zip(pairs, groups, strict=True):
+        pair.pieces = [piece for piece, _ in group]
+        if len(group) == 1 and SHOWN.encode() not in pair.pieces[0].wire:
+            pair.sent = pair.pieces[0]
+        pair.known = {_key(pair.body, parts): (piece, parts) for piece, parts in group}
+    return pairs
 
 
-def with_open_calls(context: Context) -> list[Json]:
-    """The context with no stand-ins for the results that the last reply still waits for."""
-    bodies, stored = context.render(FORMAT)["messages"], context.messages
-    said = max((at for at, body in enumerate(bodies) if body["kind"] == "response"), default=-1)
-    last = max((at for at, message in enumerate(stored) if message.role == "assistant"), default=-1)
-    rest = [new.body for message in stored[last + 1 :] for new in formats.convert(message, FORMAT)]
-    return [*bodies[: said + 1], *rest]
+def _key(body: Json, parts: list[Json]) -> Hashable:
+    """What a piece is known by after it has been copied, rewritten or joined to another."""
+    first = parts[0] if parts and body["kind"] == "request" else body
+    if (time := first.get("timestamp")) in (None, NO_TIME):
+        return body["kind"], repr(parts if first is body else first)
+    return first.get("part_kind"), time, first.get("tool_call_id"), first.get("dynamic_ref")
 
 
-def with_current_prompts(loaded: list[ModelMessage], history: list[ModelMessage]) -> list[ModelMessage]:
-    """A dynamic system prompt is worked out once a run, and the log has only its first text."""
+def _is_system(parts: list[Json]) -> bool:
+    return all(part["part_kind"] == "system-prompt" for part in parts)
 
-    def dynamic(messages: list[ModelMessage]) -> list[SystemPromptPart]:
-        parts = [part for message in messages for part in message.parts]
-        return [part for part in parts if isinstance(part, SystemPromptPart) and part.dynamic_ref]
 
-    current = {part.dynamic_ref: part.content for part in dynamic(history)}
-    for part in dynamic(loaded):
-        part.content = current.get(part.dynamic_ref, part.content)
-    return loaded
+def _showing(parts: list[Json], shown: str | None) -> list[Json]:
+    if shown is None:
+        return parts
+    texts = iter([shown])
+    return [{**part, SHOWN: next(texts, "")} if part["part_kind"] == "text" else part for part in parts]
+
+
+class _Shelf:
+    """The objects of recent runs. They are found by their stored bytes, so none can be out of date."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._runs: dict[str, tuple[dict[bytes, _Pair], int]] = {}  # the oldest first, with their sizes
+        self._size = 0
+
+    def take(self, conversation: str) -> dict[bytes, _Pair]:
+        with self._lock:
+            return self._remove(conversation)
+
+    def put(self, conversation: str, pairs: dict[bytes, _Pair]) -> None:
+        size = sum(map(len, pairs)) + 1000 * (1 + len(pairs))
+        with self._lock:
+            self._remove(conversation)
+            self._runs[conversation] = pairs, size
+            self._size += size
+            while self._size > _KEPT_BYTES:
+                self._remove(next(iter(self._runs)))
+
+    def _remove(self, conversation: str) -> dict[bytes, _Pair]:
+        pairs, size = self._runs.pop(conversation, ({}, 0))
+        self._size -= size
+        return pairs
+
+
+_shelf = _Shelf()
