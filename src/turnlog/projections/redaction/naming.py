@@ -155,7 +155,8 @@ class _Names:
             receipt = getattr(header, "receipt", None)
             if receipt and not (call.turn and header.turn == call.turn):
                 listed = row.seq in receipt.fields or index.covers_any(receipt.spans)
-                if getattr(header, "call", 0) != call.seq and (listed or receipt.base == call.seq):
+                base = receipt.base and getattr(self._headers[receipt.base - 1], "call", receipt.base)
+                if getattr(header, "call", 0) != call.seq and (listed or base == call.seq):
                     return False
         return True
 
