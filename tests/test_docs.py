@@ -48,9 +48,12 @@ def test_links_to_sections_do_too():
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"docs/{page.name}" not in readme] == []
+    pages = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
+    assert [page for page in pages if f"]({page})" not in readme] == []
 
 
 def test_every_error_code_is_documented():
-    documented = re.findall(r"^\| `([A-Z_]+)` \|", (ROOT / "docs/errors.md").read_text(), re.MULTILINE)
+    documented = re.findall(
+        r"^\| `([A-Z_]+)` \|", (ROOT / "docs/reference/errors.md").read_text(), re.MULTILINE
+    )
     assert sorted(documented) == sorted(get_args(Code))

@@ -25,7 +25,7 @@ PUBLIC = """
     WorkCancelled WorkStopped WrongEncryptionKey WrongOwner as_async chars_over_four drive recall recorded
     summarizers
 """
-MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
+MANUAL = (Path(__file__).parents[1] / "docs/reference/api.md").read_text()
 
 
 def test_the_exported_names():
@@ -41,7 +41,7 @@ def test_type_checkers_see_the_same_names():
 
 
 def test_every_name_is_in_the_manual():
-    errors = (Path(__file__).parents[1] / "docs/errors.md").read_text()
+    errors = (Path(__file__).parents[1] / "docs/reference/errors.md").read_text()
     assert [name for name in turnlog.__all__ if f"`{name}" not in MANUAL and f"── {name}" not in errors] == []
 
 

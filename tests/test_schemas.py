@@ -48,5 +48,5 @@ def test_an_export_with_every_kind_of_event_is_valid(tmp_path):
     assert {event["header"]["kind"] for event in events} == kinds
     assert not line.is_valid({**events[0], "header": {**events[0]["header"], "status": "finished"}})
 
-    documented = (ROOT / "docs/event-format.md").read_text()
+    documented = (ROOT / "docs/reference/event-format.md").read_text()
     assert [kind for kind in kinds if f"| `{kind}` |" not in documented] == []

@@ -27,7 +27,7 @@ def test_a_code_gives_its_class_and_is_shown_once(code):
 
 def test_the_drawn_trees_are_the_real_one():
     tree = dedent(errors.__doc__.partition("\n\n")[2])
-    assert tree in (Path(__file__).parents[2] / "docs/errors.md").read_text("utf-8")
+    assert tree in (Path(__file__).parents[2] / "docs/reference/errors.md").read_text("utf-8")
     path, drawn = [], {}
     for branches, name in re.findall(r"^(\W*)(\w+)", tree, re.MULTILINE):
         path[len(branches) // 4 :] = [name]

@@ -66,7 +66,7 @@ def test_every_type_that_is_taken_or_given_is_exported():
         hints = [hint for s in signatures for name, hint in s.items() if cls in CLASSES or name == "return"]
         if issubclass(cls, msgspec.Struct):
             hints += [hint for name, hint in get_type_hints(cls).items() if not name.startswith("_")]
-        # A header is the stored form of an event, which docs/event-format.md describes.
+        # A header is the stored form of an event, which docs/reference/event-format.md describes.
         waiting += {found for found in classes_in(hints) if not found.__name__.endswith("Header")} - seen
     assert turnlog.Problem in seen
     assert {cls for cls in seen if getattr(turnlog, cls.__name__, None) is not cls} == set()

@@ -40,7 +40,7 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_command_and_option_is_documented(name):
-    page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     [section] = re.findall(rf"^### `{name}`\n(.*?)(?=^##|\Z)", page, re.MULTILINE | re.DOTALL)
     [selection] = re.findall(r"^- `SELECTION`(.*?)^- ", page, re.MULTILINE | re.DOTALL)
     section = section.replace("SELECTION", selection)

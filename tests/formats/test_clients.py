@@ -202,7 +202,7 @@ def test_a_retry_after_a_cut_stream_does_not_end_with_the_models_words(store, fo
 
 
 def test_the_loops_in_the_docs_run(store):
-    page = (Path(__file__).parents[2] / "docs" / "providers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/providers.md").read_text()
     loops = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     assert len(loops) == 4
     for number, loop in enumerate(loops):

@@ -134,7 +134,7 @@ def test_a_worker_needs_only_the_rights_that_the_manual_grants(postgres, store, 
 
 
 def test_the_manual_s_example_runs_and_a_store_left_open_ends_quietly(target):
-    page = (Path(__file__).parents[2] / "docs/postgresql.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/postgresql.md").read_text()
     [example] = re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     script = example + "left = Store(os.environ['DATABASE_URL']); left.conversation('d').update(title='t')"
     done = subprocess.run(

@@ -347,7 +347,7 @@ async def test_a_compactor_can_ask_the_same_client_with_a_receipt(tmp_path, is_a
     assert b"We said hello." in provider.bodies[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sending.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/sending.md"])
 def test_the_loop_in_the_manual_runs(store, tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     [loop] = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.DOTALL)

@@ -24,7 +24,7 @@ class Event(Struct, frozen=True):
     status: Status
     id: str
     time: datetime
-    header: Any  # its fields depend on `kind`, and docs/event-format.md lists them
+    header: Any  # its fields depend on `kind`, and docs/reference/event-format.md lists them
     wire: bytes  # the body as it is stored
 
     @staticmethod
