@@ -24,7 +24,7 @@ class Explained(Struct, frozen=True):
     role: str
     text: str  # how the original begins
     fate: Fate
-    event: EventRef | None = None  # what decided it; the call itself, where only its request left it out
+    event: EventRef | None = None  # what decided it; the call itself, where only its request cut it
     stand_in: str | None = None  # the id of the shortened form or the summary that the call got
     rewritten: bool = False  # it was translated, repaired or edited for this request
 
@@ -46,12 +46,13 @@ def explain(source: Source, call: CallHeader, receipt: Receipt) -> Explanation:
     outline = Outline.read(source, max([at, *listed]))
     fates = Fates(source, outline)
     context = fates.at(at)
-    left_out = fates.left_out(context.positions, listed)
+    request = fates.in_request(context.positions, receipt, listed)
     explained = []
     for message in branches.history(source, at):
         fate, event = context.fate(message.position), context.cause(message.position)
-        if (held := context.holder(message.position)) in left_out:
-            fate, event, held = "dropped", call, 0
+        held = context.holder(message.position)
+        if changed := context.fate_in(request, message.position):
+            fate, event, held = changed, call, 0 if changed == "dropped" else held
         explained.append(
             Explained(
                 id=message.header.id,

@@ -9,9 +9,18 @@ from functools import cached_property
 from typing import Literal
 
 from turnlog import values
-from turnlog.log.events import DerivedHeader, ExcludeHeader, Header, MessageHeader, Record, manifest_of
+from turnlog.log.events import (
+    DerivedHeader,
+    ExcludeHeader,
+    Header,
+    MessageHeader,
+    Receipt,
+    Record,
+    manifest_of,
+)
 from turnlog.log.outline import Outline
 from turnlog.log.spans import Source, pick, singly
+from turnlog.projections.quotations import quotations
 from turnlog.projections.stored import stored_messages
 
 Fate = Literal["kept", "shortened", "summarised", "dropped", "excluded", "redacted"]
@@ -46,7 +55,14 @@ class Fates:
             self._taken[summary] = [p for p in sources if p not in kept or self.is_summary(p)]
         return self._taken[summary]
 
-    def left_out(self, context: list[int], listed: Collection[int]) -> set[int]:
+    def in_request(self, context: list[int], receipt: Receipt, listed: Collection[int]) -> dict[int, Fate]:
+        """The messages of a context that a request left out, or held only a part of."""
+        quoted = quotations(self._source, context, receipt) if receipt.quoted else None
+        if quoted is None:
+            return dict.fromkeys(self._left_out(context, listed), "dropped")
+        return {p: "shortened" if p in quoted else "dropped" for p in context if not quoted.get(p)}
+
+    def _left_out(self, context: list[int], listed: Collection[int]) -> set[int]:
         """The messages of a context that a request did not hold in any form. Its receipt lists `listed`."""
         missing = set(context).difference(listed)
         edits: dict[int, list[Record]] = defaultdict(list)  # for a message, the edits that may quote it
@@ -103,6 +119,11 @@ class ContextFates:
         if self._outline.is_erased(position, self._at):
             return 0
         return self._forms.get(position) or self._summaries.get(position, (0, 0))[1]
+
+    def fate_in(self, request: dict[int, Fate], position: int) -> Fate | None:
+        """The fate that a request gave a message, where that differs from its fate in the context."""
+        fate = request.get(self.holder(position))
+        return None if fate == "shortened" and self.fate(position) != "kept" else fate
 
     def cause(self, position: int) -> Header | None:
         """The event that decided a message's fate."""

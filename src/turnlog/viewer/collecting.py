@@ -1,17 +1,15 @@
 """What the page is given. Each text is there once, and lists of messages are packed."""
 
-import json
-from datetime import datetime
-from typing import Any, assert_never
+from typing import assert_never
 
-from turnlog import Conversation, Part, TranscriptPart, TranscriptTurn, TurnlogError, formats
+from turnlog import CallInfo, Conversation, TurnlogError
+from turnlog.log import bodies
 from turnlog.log.events import (
     AmendHeader,
     AnnotationHeader,
     CallHeader,
     ChildHeader,
     CompactionHeader,
-    DerivedHeader,
     ExcludeHeader,
     FieldsHeader,
     ForkHeader,
@@ -30,120 +28,114 @@ from turnlog.log.events import (
     UpdateHeader,
     WorkHeader,
 )
-from turnlog.projections.receipts import CallInfo
-from turnlog.projections.records import Event
-from turnlog.rebuild.rebuilding import LackedName, RebuiltCall
+from turnlog.log.spans import pick, singly
+from turnlog.projections import receipts
+from turnlog.projections.records import moment, outcome_of
+from turnlog.rebuild.steps import recorded_steps
+from turnlog.tokens import estimate_text
 from turnlog.values import Json
 from turnlog.viewer.contexts import Contexts
+from turnlog.viewer.failures import Failures
+from turnlog.viewer.messages import Messages
+from turnlog.viewer.packing import Texts, some
+from turnlog.viewer.window import Place, Window, log_of
 
 
-def collect(chat: Conversation) -> Json:
-    page = _Page()
-    turns = [page.turn(turn) for turn in chat.transcript().turns]
-    calls = [_recorded(call) for call in chat.calls()]
-    events = chat.events()  # read after those, so it holds all that they refer to though the chat goes on
-    contexts = Contexts([Record(event.header, event.wire) for event in events])
-    for event in events:
-        page.add(event, contexts)
-    messages = [event.header for event in events if type(event.header) is MessageHeader]
-    replies = {header.seq for header in messages if header.role == "assistant" and not header.work}
-    lacked: dict[int, list[LackedName]] = {}
-
-    def note(call: RebuiltCall) -> None:
-        lacked[call.position] = call.recorded_lacked
-        if call.position in replies:  # A reply with no call, as in an imported log, implies a request.
-            calls.append(_implied(call))
-
-    recorded = None
-    if replies or calls:
-        recorded = chat.rebuild(None, each=note).recorded
-        calls.sort(key=lambda call: call["position"])
-    for call in calls:
-        position = call["position"]
-        call |= _some(lacked=lacked.get(position))
-        call |= _some(
-            **contexts.of_call(position, call.pop("at", 0), call["purpose"], page.receipts.get(position))
-        )
-    page.lists["messages"].sort(key=lambda message: contexts.numbers[message["position"]])
-    context = contexts.pack("now", contexts.outline.context(len(events)))
-    return {
-        **page.lists,
-        "calls": calls,
-        "turns": turns,
-        "texts": list(page.texts),
-        "context": context,
-        "lists": contexts.lists.packed,
-        "bill": recorded
-        and _some(dollars=recorded.dollars, tokens=round(recorded.weighted_tokens), calls=recorded.requests),
-        "messageCount": len(messages),
-    }
+def collect(chat: Conversation, place: Place | None = None) -> Json:
+    """One page of a conversation, or with no `place` all of it."""
+    info, version = chat.info(), version_of(chat)
+    about = some(id=info.id, title=info.title, owner=info.owner, labels=info.labels, parent=info.parent)
+    page = _Page(chat, Window(chat, place))
+    return {**page.data(), "info": about, "version": version}
 
 
-def _recorded(call: CallInfo) -> Json:
-    return _some(
-        id=call.id,
-        position=call.position,
-        at=call.rendered_from,
-        purpose=call.purpose,
-        tokens=(call.usage and call.usage.input_tokens) or call.estimated_tokens,
-        usage=call.usage,
-        status=call.status,
-        stop=call.stop_reason,
-        error=call.error,
-        partial=call.partial,
-    )
+def version_of(chat: Conversation) -> str:
+    """It changes with each event, each piece of streamed text, and the death of a worker."""
+    return chat.transcript(limit=1).cursor
 
 
-def _implied(call: RebuiltCall) -> Json:
-    at = call.position - 1
-    return _some(id=call.id, position=call.position, at=at, purpose="implied", tokens=call.recorded_tokens)
+def whole_request(chat: Conversation, position: int) -> Json:
+    """Every message of a call or a step, for a page that holds only the later ones."""
+    log, texts = log_of(chat).without_files(), Texts()
+    if isinstance(log.record(max(1, log.check(position))).header, CallHeader):
+        records = receipts.resolve(log, log.receipt(position))[1]
+    else:
+        records = pick(log, singly(message.position for message in chat.context(position - 1).messages))
+    messages = Messages(texts)
+    sent = [messages.stored(r.header, r) for r in records if isinstance(r.header, MessageHeader)]
+    return {"messages": sent, "texts": list(texts.numbers)}
 
 
 class _Page:
-    def __init__(self) -> None:
-        self.texts = {"": 0}
-        self.lists: dict[str, list[Any]] = {"messages": [], "fields": [], "compactions": [], "failures": []}
-        self.receipts: dict[int, Receipt] = {}  # by call; an amendment replaces the call's own
+    def __init__(self, chat: Conversation, window: Window) -> None:
+        self._chat, self._window = chat, window
+        self._text = Texts()
+        self._contexts = Contexts(window)
+        self._messages, self._failures = Messages(self._text), Failures(window)
+        self._stored: list[Json] = []
+        self._receipts: dict[int, Receipt] = {}  # by call; an amendment replaces the call's own
+        self._fields: dict[int, Json] = {}
         self._attempts: dict[int, Json] = {}
+        self._steps: list[Json] = []  # the requests that replies with no call imply
+        self._replying: Json | None = None  # the step that another assistant's message would go on with
+        self._has_calls = any(type(h) is CallHeader and h.purpose == "reply" for h in window.outline.headers)
 
-    def turn(self, turn: TranscriptTurn) -> Json:
-        return _some(
-            position=turn.position,
-            time=turn.started,
-            status=_unusual("paused" if turn.paused else turn.status),
-            error=turn.error,
-            parts=[self._shown(part) for part in turn.parts],
-            alternatives=[self.turn(other) for other in turn.alternatives],
-        )
+    def data(self) -> Json:
+        window, contexts = self._window, self._contexts
+        for record in window.records:
+            self._add(record)
+        own = (r for r in window.records if window.owns(r.header) and not isinstance(r.header, AmendHeader))
+        calls = [*map(self._recorded, receipts.calls_in(own)), *self._steps]
+        calls.sort(key=lambda call: call["position"])
+        for call in calls:
+            receipt = self._receipts.get(call["position"])
+            call |= some(**contexts.of_call(call["position"], call.pop("at", 0), call["purpose"], receipt))
+        return {
+            "messages": sorted(self._stored, key=lambda message: contexts.numbers[message["position"]]),
+            "calls": calls,
+            "bill": self._measures(calls),
+            "turns": [self._messages.turn(turn) for turn in window.turns],
+            "fields": list(self._fields.values()),
+            "compactions": list(self._attempts.values()),
+            "failures": self._failures.finish(),
+            "context": contexts.pack("now", window.outline.context(window.end)),
+            "lists": contexts.lists.packed,
+            "texts": list(self._text.numbers),
+            "messageCount": sum(type(h) is MessageHeader and window.owns(h) for h in window.outline.headers),
+            "events": window.log.head.position,
+            "head": window.log.head.hash.hex(),
+            "page": None
+            if window.is_whole
+            else some(first=window.first, last=window.last, earlier=window.earlier, later=window.has_later),
+        }
 
-    def add(self, event: Event, contexts: Contexts) -> None:
-        header: Header = event.header
+    def _add(self, record: Record) -> None:
+        header: Header = record.header
+        is_own = self._window.owns(header)
         match header:
             case MessageHeader():
-                original = contexts.outline.original(event.seq)
-                message = self._message(event, header) | _some(standsFor=original != event.seq and original)
-                self.lists["messages"].append(message)
-            case FieldsHeader():
-                if not isinstance(event.body, list):  # a list is the recipe of a summariser's prompt
-                    fields = [
-                        (name, self._text(_as_text(value))) for name, value in (event.body or {}).items()
-                    ]
-                    self.lists["fields"].append(
-                        _some(position=event.seq, fields=fields, erased=not event.wire)
-                    )
+                original = self._window.outline.original(header.seq)
+                message = self._messages.stored(header, record)
+                self._stored.append(message | some(standsFor=original != header.seq and original))
+                if is_own and type(header) is MessageHeader:
+                    self._failures.add_message(header, self._messages.parts[header.seq])
+                    self._note_step(header)
             case CallHeader():
                 if header.receipt:
-                    self.receipts[event.seq] = header.receipt
+                    self._receipts[header.seq] = header.receipt
             case AmendHeader():
-                self.receipts[header.call] = header.receipt
+                self._receipts[header.call] = header.receipt
             case CompactionHeader():
-                self._compaction(event, header, contexts)
+                if is_own:
+                    self._compaction(header, record)
+            case RewindHeader():
+                self._replying = None
             case (
-                TurnHeader()
+                FieldsHeader()
+                | TurnHeader()
                 | ToolHeader()
                 | PauseHeader()
                 | ResumeHeader()
-                | RewindHeader()
                 | ExcludeHeader()
                 | MirrorHeader()
                 | PinHeader()
@@ -153,106 +145,92 @@ class _Page:
                 | AnnotationHeader()
                 | ChildHeader()
             ):
-                pass  # the transcript and the contexts show what these did
+                pass  # the transcript, the requests and the contexts show what these did
             case _:
                 assert_never(header)
-        if isinstance(header, WorkHeader):
-            self._failure(event, header.start or event.seq, (event.body or {}).get("error"))
-        elif isinstance(header, MessageHeader) and not header.work:
-            self._failure(event, event.seq, None)
+        if is_own and isinstance(header, WorkHeader):
+            self._failures.add_work(header, record)
 
-    def _failure(self, event: Event, start: int, error: Json | None) -> None:
-        """Note work that did not complete, or did only by falling back."""
-        if error or event.status in ("error", "cancelled"):
-            status = _unusual(event.status) or "recovered"
-            failure = _some(kind=event.kind, position=start, time=event.time, status=status, error=error)
-            self.lists["failures"].append(failure)
+    def _note_step(self, header: MessageHeader) -> None:
+        """Beside recorded calls, a reply that was only appended is seed history, and implies no request."""
+        step = self._replying
+        if header.role != "assistant" or header.work:
+            step = None
+        elif step and not (step.get("tokens") and header.usage):
+            step |= some(usage=header.usage, tokens=header.usage and header.usage.input_tokens)
+        elif header.usage or header.ref or not self._has_calls:
+            step = some(id=header.id, position=header.seq, at=header.seq - 1, purpose="implied")
+            step |= some(usage=header.usage, tokens=header.usage and header.usage.input_tokens)
+            self._steps.append(step)
+        self._replying = step
 
-    def _compaction(self, event: Event, header: CompactionHeader, contexts: Contexts) -> None:
-        start, outcome = header.start or event.seq, event.body or {}
+    def _recorded(self, call: CallInfo) -> Json:
+        receipt = self._receipts[call.position]
+        fields = receipts.named_fields(receipt, receipt.fields)
+        estimate = call.estimated_tokens
+        if receipt.quoted:
+            prompt = self._prompt(call)
+            self._fields[fields[0]] = self._named(fields[0], prompt)
+            estimate = estimate_text(prompt.decode())
+        for position in set(fields).difference(self._fields):
+            self._fields[position] = self._named(
+                position, self._window.log.without_files().record(position).body
+            )
+        return some(
+            id=call.id,
+            position=call.position,
+            at=call.rendered_from,
+            purpose=call.purpose,
+            tokens=(call.usage and call.usage.input_tokens) or estimate,
+            usage=call.usage,
+            status=call.status,
+            stop=call.stop_reason,
+            error=call.error,
+            partial=receipt.partial,
+            framework=call.framework,
+            quoted=receipt.quoted,
+            fields=fields,
+            history=receipt.history,
+        )
+
+    def _prompt(self, call: CallInfo) -> bytes:
+        try:
+            return self._chat.replay(call.id, raw=True)
+        except TurnlogError as error:
+            if error.code != "REDACTED":
+                raise
+            return b""
+
+    def _named(self, position: int, body: bytes) -> Json:
+        """Fields of a request, each as JSON text."""
+        named = bodies.split_fields(body) if body else {}
+        fields = [{"name": name, "raw": self._text(bytes(raw).decode())} for name, raw in named.items()]
+        return some(position=position, fields=fields, erased=not body)
+
+    def _compaction(self, header: CompactionHeader, record: Record) -> None:
+        start, outcome = header.start or header.seq, outcome_of(record)
         if start not in self._attempts:
-            self._attempts[start] = _some(position=start, time=event.time, trigger=header.trigger)
-            self.lists["compactions"].append(self._attempts[start])
-        self._attempts[start] |= _some(
-            end=event.seq,
-            status=event.status,
+            self._attempts[start] = some(
+                id=header.id, position=start, time=moment(header.time), trigger=header.trigger
+            )
+        self._attempts[start] |= some(
+            end=header.seq,
+            status=header.status,
             strategy=header.strategy,
             before=header.tokens_before,
             after=header.tokens_after,
             over=not header.fits,
             calls=header.model_calls,
-            effect=event.status == "complete" and contexts.of_compaction(event.seq),
-            error=outcome.get("error"),
-            summary=self._text(outcome.get("summary")),
+            effect=header.status == "complete" and self._contexts.of_compaction(header.seq),
+            error=outcome.error,
+            summary=self._text(outcome.summary),
         )
 
-    def _message(self, event: Event, header: MessageHeader) -> Json:
-        role, parts = header.role, tuple[Part, ...]()
-        if event.wire:
-            body = event.body["message"] if header.wrapped else event.body
-            try:
-                message = formats.get(header.format).parse(body, checked=False)
-                role, parts = message.role, message.parts
-            except TurnlogError:  # a caller's `edit=` may have put anything into a request
-                parts = (Part("other", _as_text(body)),)
-        return _some(
-            position=event.seq,
-            role=role,
-            tokens=header.tokens,
-            parts=[self._part(inner) for part in parts for inner in (part, *part.files)],
-            erased=not event.wire,
-            work=header.work,
-            usage=header.usage,
-            derived=isinstance(header, DerivedHeader),
-            original=getattr(header, "original", 0),
-            sources=bool(header.sources),
-            stamp=header.stamp and header.stamp.kind,
-        )
-
-    def _part(self, part: Part) -> Json:
-        file = _file(part.media_type, part.url)
-        return _some(kind=part.kind, text=self._text(part.text), name=part.name, failed=part.error, file=file)
-
-    def _shown(self, part: TranscriptPart) -> Json:
-        return _some(
-            kind=part.kind,
-            role=part.role,
-            position=part.position,
-            status=_unusual(part.status),
-            text=self._text(part.text),
-            name=part.name,
-            arguments=self._text(part.arguments),
-            result=int(part.result_id.partition("-")[0]) if part.result_id else 0,
-            file=_file(part.media_type, part.url),
-            error=part.error,
-            erased=part.redacted,
-        )
-
-    def _text(self, text: str | None) -> int:
-        return self.texts.setdefault(text or "", len(self.texts))
-
-
-def _some(**fields: object) -> Json:
-    """The fields that say something, with times in milliseconds."""
-    return {
-        name: int(value.timestamp() * 1000) if isinstance(value, datetime) else value
-        for name, value in fields.items()
-        if value
-    }
-
-
-def _unusual(status: str) -> str | None:
-    return None if status == "complete" else status
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    compact = json.dumps(value, ensure_ascii=False)
-    indented = json.dumps(value, ensure_ascii=False, indent=2)
-    return indented if len(indented) < 4 * len(compact) else compact  # deep nesting is mostly indentation
-
-
-def _file(media_type: str | None, url: str | None) -> str:
-    """What stands for a file. The page holds no media, and fetches none."""
-    return " ".join(filter(None, (media_type, None if not url or url.startswith("data:") else url)))
+    def _measures(self, calls: list[Json]) -> Json | None:
+        """The bill, and on each call the names that it lacked. They take the whole log to work out."""
+        if not (self._attempts and self._window.is_whole):
+            return None
+        steps, recorded = recorded_steps(self._window.log)
+        for call in calls:
+            call |= some(lacked=call["position"] in steps and steps[call["position"]].lacked)
+        return some(dollars=recorded.dollars, tokens=round(recorded.weighted_tokens), calls=recorded.requests)

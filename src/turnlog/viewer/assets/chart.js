@@ -1,7 +1,7 @@
 // Input tokens per call: a few paths, however many calls there are.
 
 const MARGIN = { left: 44, right: 8, top: 16, bottom: 20 };
-const peak = data.calls.reduce((most, call) => Math.max(most, call.tokens), 0);
+const peakTokens = () => data.calls.reduce((most, call) => Math.max(most, call.tokens), 0);
 const BARS = { error: "failed", cancelled: "cancelled", summary: "summary" };
 const cursor = shape("g", { class: "cursor" });
 let scale;
@@ -21,6 +21,7 @@ function roundUp(value) {
 
 function drawChart() {
   const { width, height } = $("chart").getBoundingClientRect();
+  const peak = peakTokens();
   const slot = Math.min((width - MARGIN.left - MARGIN.right) / data.calls.length, 96);
   const floor = height - MARGIN.bottom;
   const x = (index) => MARGIN.left + index * slot;
@@ -47,9 +48,9 @@ function drawChart() {
     paths.grid += `M${MARGIN.left} ${Math.round(y(tokens)) + 0.5}H${width - MARGIN.right}`;
     labels.push(shape("text", { x: MARGIN.left - 8, y: y(tokens) + 4, class: "end" }, short(tokens)));
   }
-  const every = roundUp(56 / slot);
+  const every = roundUp((data.page?.earlier ? 72 : 48) / slot);
   for (let n = every; n <= data.calls.length && x(n - 0.5) < width - 14; n += every) {
-    labels.push(shape("text", { x: x(n - 0.5), y: height - 4 }, number(n)));
+    labels.push(shape("text", { x: x(n - 0.5), y: height - 4 }, data.calls[n - 1].label));
   }
   for (const call of data.calls) {
     const kind = BARS[call.status] ?? BARS[call.purpose] ?? "fresh";
@@ -78,7 +79,7 @@ function markOnChart(call) {
   $("chart").ariaValueText = describe(call);
 }
 
-const describe = (call) => `${call.name}: ${plural(call.tokens, "token")}`;
+const describe = (call) => `${call.name}: ${call.tokens ? plural(call.tokens, "token") : "size not recorded"}`;
 
 function callUnder(pointer) {
   const index = Math.floor(

@@ -4,9 +4,10 @@ const $ = (id) => document.getElementById(id);
 const number = new Intl.NumberFormat("en").format;
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const when = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }).format;
-const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
-const LONG_TEXT = 700;
+const noun = (n, word) => `${word}${n === 1 ? "" : "s"}`;
+const plural = (n, word) => `${number(n)} ${noun(n, word)}`;
 const BLOCK_ROWS = 32;
+const ROW_HEIGHT = 44; // a guess, for rows that have not been laid out
 
 /** An element, as in `make("p.note", "text", child)`. Children that are not there are passed over. */
 function make(selector, ...children) {
@@ -29,7 +30,9 @@ function stack(parent, rows) {
   for (const row of rows) {
     if (!block || block.childElementCount >= BLOCK_ROWS) block = parent.appendChild(make("div.block"));
     block.append(row);
+    block.style.containIntrinsicHeight = `auto ${block.childElementCount * ROW_HEIGHT}px`;
   }
+  return parent;
 }
 
 function button(selector, label, action) {
@@ -38,51 +41,13 @@ function button(selector, label, action) {
   return element;
 }
 
+const link = (href, label) => Object.assign(make("a.link", label), { href });
 const chip = (kind, label = kind) => make(`span.chip.${kind}`, label);
 const statusChip = (status) => status && status !== "complete" && chip(status);
-const errorLine = (error) => error && make("p.error-line", make("b", error.code), " ", error.message);
+const errorLine = (error) => error && make("p.error-line", make("b", error.code), error.code && " ", printable(error.message ?? ""));
 
 function cut(text, length) {
   return text.slice(0, length - /[\ud800-\udbff]/.test(text[length - 1] ?? ""));
-}
-
-const oneLine = (text) => cut(text, 300).replace(/\s+/g, " ").trim();
-
-/** A line that opens. What it hides is in the page, so the browser's search finds it. */
-function folded(label, preview, ...content) {
-  const summary = make("summary", make("b", label), make("span.preview", oneLine(preview)));
-  return make("details.fold", summary, ...content);
-}
-
-function prose(text) {
-  if (!text.trim()) return make("div.note", text ? "(white space)" : "(empty)");
-  if (text.length <= LONG_TEXT * 1.5) return make("div.text", text);
-  const start = cut(text, Math.max(text.lastIndexOf(" ", LONG_TEXT) + 1, LONG_TEXT / 2));
-  const rest = text.slice(start.length);
-  const more = make("summary", plural(rest.length, "more character"));
-  return make("div.text", start, make("details.more", more, rest));
-}
-
-/** A part of a stored message, or of the transcript. */
-function partView(part) {
-  const text = textOf(part.text);
-  if (part.kind === "text") return prose(text);
-  if (part.kind === "tool") {
-    const given = textOf(part.arguments);
-    const answer = part.result && make("pre.result", text || "(empty)");
-    return folded(
-      part.name ?? "result",
-      `${oneLine(given)}${text && " → "}${cut(text, 300)}`,
-      given && make("pre", given),
-      answer,
-    );
-  }
-  const label =
-    { tool_call: part.name, tool_result: part.failed ? "error" : "result" }[part.kind] ?? part.kind;
-  if (part.kind === "tool_call" || part.kind === "tool_result") return folded(label, text, make("pre", text));
-  const about = [part.name, part.file].filter(Boolean).join(" ");
-  const whole = [about, text].filter(Boolean).join("\n") || "(no readable text)";
-  return folded(label, whole, make("pre", whole));
 }
 
 function row(role, content, ...aside) {
@@ -111,6 +76,7 @@ const sizes = (effect) => [...effect].map(([fate, list]) => [fate, list.length])
 
 function gain(compaction) {
   const { before = 0, after = 0, status } = compaction;
+  if (status === "running") return "under way";
   return status === "complete" ? `${number(before)} → ${number(after)} tokens` : "context unchanged";
 }
 
@@ -124,4 +90,13 @@ function reveal(pane, element, share) {
     if (tries) requestAnimationFrame(() => aim(tries - 1));
   };
   aim(4);
+}
+
+/** On a narrow screen the panes lie below one another, so following a link must move the whole page too. */
+function bringIntoView(pane) {
+  pane.closest(".pane").scrollIntoView({ block: "nearest" });
+}
+
+function notify(text) {
+  $("notice").textContent = text;
 }
