@@ -22,6 +22,7 @@ COMMANDS = {
         "search": "browsing:search",
         "events": "browsing:events",
         "view": "view:command",
+        "serve": "serve:command",
     },
     "Audit": {
         "calls": "auditing:calls",
