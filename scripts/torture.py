@@ -20,7 +20,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from tests.faults.options import use_files, use_key
 from tests.faults.parts import PARTS
-from tests.postgres import Server
+from tests.postgres import any_server
 
 BACK_ENDS = ("sqlite", "postgres")
 
@@ -75,7 +75,7 @@ def seeds(first: int, count: int, minutes: float) -> Iterator[int]:
 @contextmanager
 def targets(back_end: str) -> Iterator[Callable[[], str]]:
     if back_end == "postgres":
-        with Server(fsync="off") as server:  # only clients are killed, never the machine
+        with any_server(fsync="off") as server:  # only clients are killed, never the machine
             yield server.schema
     else:
         with tempfile.TemporaryDirectory() as folder:

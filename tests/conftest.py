@@ -10,9 +10,9 @@ from turnlog.storage import open_backend
 @pytest.fixture(scope="session")
 def postgres():
     """One server for the whole run. Without fsync it survives all but a crash of the machine."""
-    from tests.postgres import Server
+    from tests.postgres import any_server
 
-    with Server(fsync="off", autovacuum="off", shared_buffers="32MB", max_connections=200) as server:
+    with any_server(fsync="off", autovacuum="off", shared_buffers="32MB", max_connections=200) as server:
         yield server
 
 

@@ -1,4 +1,7 @@
-"""PostgreSQL and PgBouncer on loopback, started from the installed binaries."""
+"""PostgreSQL and PgBouncer on loopback, started from the installed binaries.
+
+`TURNLOG_TEST_POSTGRES` names a running server to use instead, by a superuser's URL.
+"""
 
 import ctypes
 import itertools
@@ -12,11 +15,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
 
 import psycopg
 
 from tests.shared_data import missing
+from turnlog.storage.postgres import citus
 
 _PR_SET_PDEATHSIG = 1
 
@@ -97,7 +104,30 @@ class _Daemon:
         shutil.rmtree(self.folder)
 
 
-class Server(_Daemon):
+class _Places:
+    """Where a test can make a store."""
+
+    _prefix = "test"
+    _numbers = itertools.count()
+
+    def name(self):
+        """A name that nothing on the server has."""
+        return f"{self._prefix}_{next(self._numbers)}"
+
+    def schema(self):
+        """The URL of a new, empty schema."""
+        name = self.name()
+        sql(self.url(), f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
+
+    def database(self, options=""):
+        """The name of a new, empty database."""
+        name = self.name()
+        sql(self.url(), f"CREATE DATABASE {name} TEMPLATE template0 {options}")
+        return name
+
+
+class Server(_Daemon, _Places):
     """`with Server(fsync="off") as server:` runs a new cluster with those settings."""
 
     def __init__(self, **settings):
@@ -109,7 +139,6 @@ class Server(_Daemon):
             "unix_socket_directories": "",
         } | settings
         self._command = [postgres, "-D", "data", *(f"--{name}={value}" for name, value in settings.items())]
-        self._names = (f"test_{n}" for n in itertools.count())
 
     def _prepare(self):
         (self.folder / "password").write_text(self.password)
@@ -117,17 +146,46 @@ class Server(_Daemon):
         command = [self._initdb, *options, "--no-sync", "data"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._options)
 
-    def schema(self):
-        """The URL of a new, empty schema."""
-        name = next(self._names)
-        sql(self.url(), f"CREATE SCHEMA {name}")
-        return f"{self.url()}?options=-csearch_path%3D{name}"
 
-    def database(self, options=""):
-        """The name of a new, empty database."""
-        name = next(self._names)
-        sql(self.url(), f"CREATE DATABASE {name} TEMPLATE template0 {options}")
-        return name
+class Existing(_Places):
+    """A running server. On a Citus coordinator, each store is distributed as it is made or migrated.
+
+    What was made on it is dropped at the end.
+    """
+
+    def __init__(self, url):
+        self._url = urlsplit(url)
+        self.port, self.password = self._url.port, self._url.password
+        self._prefix = f"test_{secrets.token_hex(3)}"
+        self._undo = ExitStack()
+
+    def url(self, database=None):
+        return self._url._replace(path=f"/{database}" if database else self._url.path).geturl()
+
+    def __enter__(self):
+        self._undo.enter_context(mock.patch.object(citus, "is_distributed", is_citus))
+        return self
+
+    def __exit__(self, *exception):
+        self._undo.close()
+        ours = f"^@ '{self._prefix}_'"
+        for (statement,) in sql(
+            self.url(),
+            f"""SELECT 'DROP SCHEMA ' || nspname || ' CASCADE' FROM pg_namespace WHERE nspname {ours}
+            UNION ALL SELECT 'DROP DATABASE ' || datname || ' (FORCE)' FROM pg_database WHERE datname {ours}
+            UNION ALL SELECT 'DROP ROLE ' || rolname FROM pg_roles WHERE rolname {ours}""",
+        ):
+            sql(self.url(), statement)
+
+
+def is_citus(connection):
+    return bool(connection.run(citus.IS_INSTALLED))
+
+
+def any_server(**settings):
+    """The server that `TURNLOG_TEST_POSTGRES` names, or else a new one with these settings."""
+    url = os.environ.get("TURNLOG_TEST_POSTGRES")
+    return Existing(url) if url else Server(**settings)
 
 
 class Bouncer(_Daemon):

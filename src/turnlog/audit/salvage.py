@@ -1,15 +1,16 @@
-"""Reading logs that may be damaged, trusting nothing that is derived. It blocks."""
+"""Reading logs that may be damaged, trusting nothing that is derived. It blocks.
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TypeVar
+Only what the database itself calls damaged is passed over. Any other failure to read is raised.
+"""
+
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from turnlog.engine.selecting import selected
-from turnlog.errors import TurnlogError
+from turnlog.errors import StoreDamaged, TurnlogError
 from turnlog.log.codec import Checked, link
 from turnlog.log.events import GENESIS
 from turnlog.log.row_reader import RowReader
@@ -20,9 +21,6 @@ from turnlog.projections.selection import Selection
 from turnlog.storage.contract import Backend
 
 _BLOCK_BYTES = 4 * 1024 * 1024  # the size that a read aims for, so that large bodies come a few at a time
-T = TypeVar("T")
-
-_UNREADABLE = ("STORE_DAMAGED", "STORAGE_FAILED")
 
 UNLISTED = "the conversation list has no sound entry for this log; `turnlog reindex` rebuilds it"
 UNEXPLAINED = "the body is gone, and no redaction says why"
@@ -57,11 +55,10 @@ class Stored(Struct):
     def again(self, backend: Backend) -> "Stored | None":
         """The same log as it is now."""
         try:
-            found = backend.next_log(self.head.key - 1)
-        except TurnlogError as error:
-            _raise_unless_damage(backend, error)
+            found = backend.log(self.head)
+        except StoreDamaged:
             return self
-        return _stored(backend, *found) if found and found[0].key == self.head.key else None
+        return _stored(backend, *found) if found else None
 
     def cut(self) -> tuple[int, str] | None:
         """The fault, if the conversation list knows of events past the last row."""
@@ -76,17 +73,16 @@ def stored_logs(backend: Backend, selection: Selection) -> Iterator[Stored | Pro
         return
     after = 0
     try:
-        while (found := _read_with_retry(backend, partial(backend.next_log, after))) and found[0].key > after:
-            after = found[0].key
-            yield _stored(backend, *found)
+        for head, last in backend.logs():
+            after = head.key
+            yield _stored(backend, head, last)
         # A bad page can hide whole conversations from every query, and no hash would be the wiser.
-        faults = _read_with_retry(backend, backend.integrity_errors)
+        faults = backend.integrity_errors()
         yield from (Problem("", 0, f"the database is damaged: {fault}") for fault in faults)
-    except TurnlogError as error:
-        _raise_unless_damage(backend, error)
+    except StoreDamaged as error:
         try:  # a bad page of the events does not hide what the list still knows
             rest = sorted((head for head, _ in backend.heads() if head.key > after), key=lambda h: h.key)
-        except TurnlogError:
+        except StoreDamaged:
             rest = []
         yield from filter(None, (_stored(backend, head, head.position).again(backend) for head in rest))
         yield Problem("", 0, error.message)
@@ -123,9 +119,8 @@ def inspect_rows(backend: RowReader, head: Head, last: int, after: Row | None = 
 def _whole(backend: RowReader, head: Head, row: Row) -> Row:
     """A row whose file lies on a damaged page is left as it is stored, and so fails its digest."""
     try:
-        return _read_with_retry(backend, partial(whole_row, backend, head, row))
-    except TurnlogError as error:
-        _raise_unless_damage(backend, error)
+        return whole_row(backend, head, row)
+    except StoreDamaged:
         return row
 
 
@@ -142,9 +137,8 @@ def readable_rows(backend: RowReader, head: Head, first: int, last: int) -> Iter
     count, misses = 64, 0
     while first <= last:
         try:
-            rows = _read_with_retry(backend, partial(backend.rows, head, first, min(first + count - 1, last)))
-        except TurnlogError as error:
-            _raise_unless_damage(backend, error)
+            rows = backend.rows(head, first, min(first + count - 1, last))
+        except StoreDamaged:
             misses += 1  # after many misses in a row, skip ahead in growing steps
             first, count = (first + 2 ** max(misses - BLOCK, 0), 1) if count == 1 else (first, count // 2)
             continue
@@ -153,20 +147,3 @@ def readable_rows(backend: RowReader, head: Head, first: int, last: int) -> Iter
         size = sum([len(row.body or b"") for row in rows]) + 1
         grown = 2 * count if not rows else min(2 * count, BLOCK, len(rows) * _BLOCK_BYTES // size + 1)
         first, count = first + count, grown
-
-
-def _read_with_retry(backend: RowReader, read: Callable[[], T]) -> T:
-    """Try a read twice. Damage fails every time, so a passing failure is not mistaken for it."""
-    try:
-        return read()
-    except TurnlogError as error:
-        _raise_unless_damage(backend, error)
-        return read()
-
-
-def _raise_unless_damage(backend: RowReader, error: TurnlogError) -> None:
-    """Raise an error that does not come from the bytes that were read, such as a lost connection."""
-    if error.code not in _UNREADABLE:
-        raise error
-    if error.code == "STORAGE_FAILED":
-        backend.head("")  # raises if the store as a whole cannot be reached

@@ -47,6 +47,7 @@ COMMANDS = {
         "vacuum": "upkeep:vacuum",
         "reindex": "upkeep:reindex",
         "encrypt": "encrypting:command",
+        "distribute": "distributing:command",
     },
 }
 _PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}

@@ -1,11 +1,14 @@
 """Back ends: rows of bytes behind one small contract, with no chat logic."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from turnlog.errors import InvalidOptions, TurnlogError
 from turnlog.storage.contract import Backend
 
 _KINDS = "give a file path or a postgresql:// URL"
+_POSTGRES = ("postgresql://", "postgres://")
 
 
 def open_backend(target: str | Backend, *, readonly: bool) -> Backend:
@@ -15,14 +18,9 @@ def open_backend(target: str | Backend, *, readonly: bool) -> Backend:
     """
     if isinstance(target, Backend):
         return target
-    if target.startswith(("postgresql://", "postgres://")):
-        try:
+    if target.startswith(_POSTGRES):
+        with _needing_psycopg():
             from turnlog.storage.postgres import PostgresBackend
-        except ImportError as error:
-            raise TurnlogError(
-                "MISSING_DEPENDENCY",
-                f"a postgresql:// store needs psycopg and its pool ({error}); install turnlog[postgres]",
-            ) from error
         return PostgresBackend(target, readonly=readonly)
     if re.match(r"\s*(postgres(ql)?:/|(host|hostaddr|port|dbname|user|password|service)\s*=)", target):
         raise InvalidOptions("the target looks like a PostgreSQL address; write it as a postgresql:// URL")
@@ -32,3 +30,23 @@ def open_backend(target: str | Backend, *, readonly: bool) -> Backend:
     from turnlog.storage.sqlite import SQLiteBackend
 
     return SQLiteBackend(target, readonly=readonly)
+
+
+def distribute(url: str, shards: int | None = None) -> dict[str, int]:
+    """Shard a PostgreSQL store over a Citus cluster. Gives the number of shards on each worker."""
+    if not url.startswith(_POSTGRES):
+        raise InvalidOptions("only a PostgreSQL store can be distributed; give a postgresql:// URL")
+    with _needing_psycopg():
+        from turnlog.storage.postgres import distributing
+    return distributing.distribute(url, shards)
+
+
+@contextmanager
+def _needing_psycopg() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise TurnlogError(
+            "MISSING_DEPENDENCY",
+            f"a postgresql:// store needs psycopg and its pool ({error}); install turnlog[postgres]",
+        ) from error

@@ -6,7 +6,7 @@ Every method blocks, is safe to call from any thread, and raises nothing but `Tu
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from turnlog.log.row_reader import RowReader
@@ -46,6 +46,18 @@ class Backend(RowReader):
 
         Events whose conversation's row is gone count too, under `Head("", key)`.
         """
+
+    def logs(self) -> Iterator[tuple[Head, int]]:
+        """Each log as `next_log` gives it, read when its turn comes."""
+        after = 0
+        while (found := self.next_log(after)) and found[0].key > after:  # a damaged index can lead backwards
+            after = found[0].key
+            yield found
+
+    def log(self, head: Head) -> tuple[Head, int] | None:
+        """The log with this head's key, as `next_log` gives it, if it is still there."""
+        found = self.next_log(head.key - 1)
+        return found if found and found[0].key == head.key else None
 
     def integrity_errors(self) -> list[str]:
         """What the database finds wrong with its own pages and indexes, where it has a way to look."""

@@ -1,6 +1,6 @@
 """The storage contract on PostgreSQL. Each method is one round trip."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import astuple, replace
 
@@ -31,13 +31,16 @@ _LOOK_UP = f"""SELECT position FROM turnlog_events
 _LIVE = f"""SELECT work, n, data, expires - date_part('epoch', clock_timestamp())
     FROM turnlog_live WHERE {_OWN}"""
 _ID_OF_KEY = "SELECT conversation FROM turnlog_events WHERE key = $1 AND position = 1"
-_NEXT_LOG = f"""SELECT log.key, (
-        SELECT max(position) FROM turnlog_events WHERE conversation = log.id AND key = log.key
-    ), {_HEAD} FROM (
-        (SELECT id, key FROM turnlog_conversations WHERE key > $1 ORDER BY key LIMIT 1) UNION ALL
-        (SELECT conversation, key FROM turnlog_events WHERE key > $1 AND position = 1 ORDER BY key LIMIT 1)
-        ORDER BY key, id LIMIT 1
-    ) AS log LEFT JOIN turnlog_conversations c ON c.key = log.key"""
+# An id is taken from the log before the list, which is derived from it.
+_LOGS_AFTER = """SELECT DISTINCT ON (key) key, id FROM (
+        (SELECT key, conversation AS id, 1 AS rank FROM turnlog_events
+            WHERE key > $1 AND position = 1 ORDER BY key LIMIT $2) UNION ALL
+        (SELECT key, id, 2 FROM turnlog_conversations WHERE key > $1 ORDER BY key LIMIT $2)
+    ) AS log ORDER BY key, rank LIMIT $2"""
+_LOG = f"""SELECT log.last, {_HEAD}
+    FROM (SELECT max(position) AS last FROM turnlog_events WHERE {_OWN}) AS log
+    LEFT JOIN turnlog_conversations c ON c.id = $1 AND c.key = $2"""
+_LOGS_AT_ONCE = 1000  # finding them asks every shard, and reading one asks only its own
 
 
 class PostgresBackend(Backend):
@@ -71,7 +74,7 @@ class PostgresBackend(Backend):
         return head.id or "".join(id for (id,) in self._run(_ID_OF_KEY, head.key))
 
     def file(self, id: str) -> bytes | None:
-        return next((data for (data,) in self._run(files.READ, id)), None)
+        return files.read(self._run, id)
 
     def file_salt(self) -> bytes:
         return bytes(self._run("SELECT file_salt FROM turnlog_format")[0][0])
@@ -175,9 +178,24 @@ class PostgresBackend(Backend):
         return deleted
 
     def next_log(self, after: int) -> tuple[Head, int] | None:
-        for key, last, *row in self._run(_NEXT_LOG, after):
-            return Head(*row) if row[1] else Head("", key), last or 0
-        return None
+        return next(self._logs(after, 1), None)
+
+    def logs(self) -> Iterator[tuple[Head, int]]:
+        return self._logs(0, _LOGS_AT_ONCE)
+
+    def log(self, head: Head) -> tuple[Head, int] | None:
+        return self._log(head.id, head.key) or super().log(head)
+
+    def _logs(self, after: int, at_once: int) -> Iterator[tuple[Head, int]]:
+        while page := self._run(_LOGS_AFTER, after, at_once):
+            yield from filter(None, (self._log(id, key) for key, id in page))
+            after = page[-1][0]
+
+    def _log(self, id: str, key: int) -> tuple[Head, int] | None:
+        [(last, *row)] = self._run(_LOG, id, key)
+        if row[1]:
+            return Head(*row), last or 0
+        return (Head("", key), last) if last else None
 
     def repair_head(self, head: Head, lookups: Mapping[int, str | None]) -> bool:
         changes = array(BIGINT, [*lookups]), array(TEXT, [*lookups.values()])

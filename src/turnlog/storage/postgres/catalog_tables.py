@@ -13,6 +13,7 @@ _OWN = "conversation = _id AND key = _key"
 _FUNCTION = "LANGUAGE plpgsql SET enable_seqscan = off"
 # A reader's commit does not wait for the disk, since what a crash loses is made again. A number is never
 # below the clock, so none is used twice after such a crash, a failover or a return to a backup.
+# On Citus it does wait, or a worker could keep its mark of a change whose number the coordinator had lost.
 _NUMBER = f"""
 CREATE FUNCTION turnlog_number(_id text, _key bigint, _position bigint) RETURNS void {_FUNCTION} AS $$
 BEGIN
@@ -27,8 +28,9 @@ CREATE FUNCTION turnlog_number_erasures(_id text) RETURNS void {_FUNCTION} AS $$
 DECLARE
     _key bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(hashtext('turnlog_catalog'), hashtext(_id)),
-        set_config('synchronous_commit', 'off', true);
+    PERFORM pg_advisory_xact_lock(hashtext('turnlog_catalog'), hashtext(_id));
+    PERFORM set_config('synchronous_commit', CASE count(*) WHEN 0 THEN 'off' ELSE 'on' END, true)
+    FROM pg_extension WHERE extname = 'citus';
     FOR _key IN DELETE FROM turnlog_erased WHERE conversation = _id RETURNING key LOOP
         PERFORM turnlog_number(_id, _key, 0);
     END LOOP;

@@ -1,6 +1,6 @@
 """Connections to one PostgreSQL database: opening it safely, the pool, and trying again.
 
-Every operation is one statement in a transaction of its own, and may be sent twice. So no connection is
+Every operation is one statement in a transaction of its own, and may be sent again. So no connection is
 held between operations, a pooler may give each to another session, and none needs checking before use.
 """
 
@@ -10,14 +10,13 @@ import weakref
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import psycopg
-from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from turnlog.errors import Code, TurnlogError
-from turnlog.storage.postgres import migrating
+from turnlog.storage.postgres import migrating, retries
 from turnlog.storage.postgres.address import Address
 from turnlog.storage.postgres.placement import calling, first_schema, qualified
 from turnlog.storage.postgres.watchdog import Watchdog
@@ -31,17 +30,21 @@ _CODES: dict[str | None, Code] = {
     "XX001": "STORE_DAMAGED",
     "XX002": "STORE_DAMAGED",
 }
-_RACES = (errors.SerializationFailure, errors.DeadlockDetected)
+
+
+class Prepare(Protocol):
+    def __call__(self, connection: Connection, schema: str, store: str, *, readonly: bool) -> None: ...
 
 
 class Connections:
-    def __init__(self, url: str, *, readonly: bool) -> None:
+    def __init__(self, url: str, *, readonly: bool, prepare: Prepare = migrating.prepare) -> None:
         self._address = Address(url)
         self.name = self._address.name
         self._readonly = readonly
         self._process = os.getpid()
         self._watchdog = Watchdog(partial(Connection.connect, **self._address.options))
-        self.can_listen = self._open()
+        self._outage = retries.Outage()
+        self.can_listen = self._open(prepare)
         self._pool = ConnectionPool(
             connection_class=Connection,
             kwargs=self._address.options,
@@ -74,38 +77,36 @@ class Connections:
                 "LIMIT_EXCEEDED",
                 f"a commit of {size:,} bytes is over the limit of {_MAX_STATEMENT:,}; write it in parts",
             )
-        began, reason = time.monotonic(), "no connection could be had"
+        began, tries = time.monotonic(), None
         while True:
-            connection = None
+            connection, sent = None, False
             try:
                 connection = self._pool.getconn(0.5)
                 self._watchdog.watch(connection)
+                if (
+                    tries
+                ):  # the pool's other connections may be stale too, which is not this statement's fault
+                    connection.script("SELECT")
+                sent = True
                 return connection.run(sql, parameters, reuse_plan)
-            except PoolTimeout:
-                pass
             except PoolClosed:
                 failure = TurnlogError("STORE_CLOSED", f"the store {self.name} is closed; open a new one")
                 break
             except psycopg.Error as error:
-                if connection is not None and connection.closed:
-                    if on_lost_reply:
-                        on_lost_reply()
-                elif not isinstance(error, _RACES):
+                tries = tries or retries.Tries(self._outage, began, patience or PATIENCE)
+                hung_up = connection is not None and connection.closed
+                if sent and on_lost_reply and retries.may_have_run(error, hung_up):
+                    on_lost_reply()
+                if not (isinstance(error, PoolTimeout) or tries.failed(error, sent=sent, hung_up=hung_up)):
                     failure = self._failure(error)
                     break
-                reason = _reason(error)
             finally:
                 if connection is not None:
                     self._watchdog.unwatch(connection)
                     self._pool.putconn(connection)
-            waited = time.monotonic() - began
-            if waited >= (PATIENCE if patience is None else patience):
-                failure = TurnlogError(
-                    "STORAGE_FAILED",
-                    f"{self.name} gave no answer for {waited:.0f} s ({reason}); check the server",
-                )
+            if given_up := tries.pause():
+                failure = TurnlogError("STORAGE_FAILED", f"{self.name} {given_up}")
                 break
-            time.sleep(min(waited / 10, 0.1))
         raise failure
 
     def call(
@@ -132,18 +133,19 @@ class Connections:
         if self._process == os.getpid():
             self._pool.close()
 
-    def _open(self) -> bool:
+    def _open(self, prepare: Prepare) -> bool:
         """Check the store, and create or migrate it. Gives whether LISTEN works here."""
         try:
             with closing(self.connect()) as connection:  # closing undoes a migration that was interrupted
                 connection.greet()
-                self._prepare(connection)
+                self._find_schema(connection)
+                prepare(connection, self._schema, self.name, readonly=self._readonly)
                 return connection.direct and connection.run("SELECT pg_is_in_recovery()") == [(False,)]
         except psycopg.Error as error:
             failure = self._failure(error)
         raise failure
 
-    def _prepare(self, connection: Connection) -> None:
+    def _find_schema(self, connection: Connection) -> None:
         encoding = connection.info.parameter_status("server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise TurnlogError(
@@ -152,22 +154,16 @@ class Connections:
                 "use a database created with ENCODING 'UTF8'",
             )
         self._schema = first_schema(connection, self.name)
-        migrating.prepare(connection, self._schema, self.name, readonly=self._readonly)
 
     def _failure(self, error: psycopg.Error) -> TurnlogError:
         """Raise this outside the `except` block, unchained: psycopg's error holds the password."""
-        reason = _reason(error)
+        reason = retries.reason(error)
         if 'FATAL: database "' in reason and "does not exist" in reason:  # libpq gives no SQLSTATE here
             return TurnlogError(
                 "NOT_FOUND", f"there is no database at {self.name}; check the URL, or create it"
             )
         code = _CODES.get(error.sqlstate, "STORAGE_FAILED")
         return TurnlogError(code, f"cannot use {self.name} as a turnlog store: {reason}")
-
-
-def _reason(error: psycopg.Error) -> str:
-    """The error on one line, without the details, which may quote stored text."""
-    return " ".join((error.diag.message_primary or str(error)).split())
 
 
 # Collecting a pool takes locks that its threads may have held at a fork, so a child never collects one.

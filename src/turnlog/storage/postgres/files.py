@@ -7,9 +7,13 @@ row orders a writer that adds a user and an erasure that takes the last one away
 transaction. A commit that neither has a file nor erases a body touches none of these tables.
 """
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from turnlog.errors import TurnlogError
 from turnlog.log.rows import Commit
+from turnlog.storage.postgres import citus, retries
 from turnlog.storage.postgres.grants import granted_like_events
 from turnlog.storage.postgres.wire import BIGINT, BYTEA, TEXT, Value, array
 
@@ -80,9 +84,28 @@ BEGIN
     RETURN _key;
 END $$;
 """
-READ = "SELECT data FROM turnlog_files WHERE id = $1"
+_READ = "SELECT data FROM turnlog_files WHERE id = $1"
 
 Then = tuple[str, tuple[Value, ...]]  # a function, and what it takes after the result of another
+
+
+def read(run: Callable[..., list[Any]], id: str) -> bytes | None:
+    """On Citus a commit can be seen on its conversation's worker before it is seen on its file's. So a file
+    counts as missing only once the commits that were under way have ended.
+    """
+    found = run(_READ, id)
+    if not found and run(citus.IS_INSTALLED):
+        deadline = time.monotonic() + retries.WORKER_PATIENCE
+        under_way = set(run(citus.HALF_COMMITTED))
+        while under_way := under_way and under_way.intersection(run(citus.HALF_COMMITTED)):
+            if time.monotonic() > deadline:
+                raise TurnlogError(
+                    "STORAGE_FAILED",
+                    "a file cannot be read until Citus has recovered a commit across workers; try again",
+                )
+            time.sleep(0.02)
+        found = run(_READ, id)
+    return found[0][0] if found else None
 
 
 def after_commit(commit: Commit, replaced: Sequence[int] = ()) -> Then | None:

@@ -1,10 +1,13 @@
 """Telling what a PostgreSQL schema holds, and bringing its tables up to date."""
 
+import re
+
 from psycopg import errors
 
 from turnlog.errors import TurnlogError
 from turnlog.log.events import FORMAT_VERSION
 from turnlog.storage.migrations import check_version, needs_migrating
+from turnlog.storage.postgres import citus
 from turnlog.storage.postgres.placement import qualified
 from turnlog.storage.postgres.schema import FORMAT_1, MIGRATIONS
 from turnlog.storage.postgres.wire import TEXT, Connection, array
@@ -26,6 +29,9 @@ _HAS_TABLE = (
 # Through JSON, because format 1 has no column `migrations`.
 _FORMAT = """SELECT version, ARRAY(SELECT jsonb_array_elements_text(to_jsonb(f) -> 'migrations'))
     FROM turnlog_format f ORDER BY version DESC LIMIT 1"""
+# Citus passes a statement on to its workers only if it came alone. A semicolon ends one, except in a
+# function's body, a text or a comment.
+_STATEMENT = re.compile(r"(?:\$\$.*?\$\$|'[^']*'|--[^\n]*|[^;])+", re.DOTALL)
 
 
 def prepare(connection: Connection, schema: str, store: str, *, readonly: bool) -> None:
@@ -67,14 +73,23 @@ def _format(connection: Connection, schema: str, store: str) -> tuple[int, list[
     return version, applied or list(FORMAT_1)
 
 
-def _migrate(connection: Connection, schema: str, store: str) -> None:
+def begin(connection: Connection, schema: str) -> None:
+    """Begin a transaction that is the only one to change this store's tables."""
     connection.script(_BEGIN)
+    connection.script(f"SET LOCAL search_path = {schema}")
+
+
+def _migrate(connection: Connection, schema: str, store: str) -> None:
+    begin(connection, schema)
     version, applied = _format(connection, schema, store)  # another process may have migrated it meanwhile
     if needs_migrating(store, version, applied, MIGRATIONS):
-        connection.script(f"SET LOCAL search_path = {schema}")
-        for name, statements in MIGRATIONS.items():
-            if name not in applied:
-                connection.script(statements)
+        if connection.run(citus.IS_INSTALLED):
+            connection.script(citus.ONE_CONNECTION_EACH)
+        pending = ";".join(script for name, script in MIGRATIONS.items() if name not in applied)
+        for statement in filter(str.strip, _STATEMENT.findall(pending)):
+            connection.script(statement)
         record = f"UPDATE turnlog_format SET version = {FORMAT_VERSION}, migrations = $1"
         connection.run(record, [array(TEXT, list(MIGRATIONS))])
+        if citus.is_distributed(connection):
+            citus.shard(connection)
     connection.script("COMMIT")

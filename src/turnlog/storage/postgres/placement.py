@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from turnlog.errors import TurnlogError
+from turnlog.storage.postgres.citus import DELEGATED
 from turnlog.storage.postgres.wire import Connection
 
 _ENTRY = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
@@ -48,6 +49,12 @@ def calling(function: str, count: int, outer: str = "", more: int = 0) -> str:
     An `outer` function is given the result, and then `more` values.
     """
     *values, schema = [f"${n}" for n in range(1, count + more + 2)]
+    narrowing = f"set_config('search_path', {schema}, true)"
+    source = f" FROM {narrowing}"
+    if function in DELEGATED:
+        # Citus sends a call to a worker only if it has no FROM, and the path must be narrowed there. So it is
+        # done while the second value, which is the conversation's key, is worked out.
+        values[1], source = f"CASE WHEN {narrowing} IS NOT NULL THEN $2::bigint END", ""
     call = f"{function}({', '.join(values[:count])})"
     call = f"{outer}({', '.join([call, *values[count:]])})" if outer else call
-    return f"SELECT {call} FROM set_config('search_path', {schema}, true)"
+    return f"SELECT {call}{source}"

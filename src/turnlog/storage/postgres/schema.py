@@ -216,6 +216,14 @@ _COMMIT_RELEASING = _COMMIT.replace("CREATE", "CREATE OR REPLACE").replace(
     "IF _erased IS NOT NULL THEN PERFORM turnlog_release_files(_id, _key, _erased);",
 )
 
+# An array that is subscripted by a column crashes Citus 13.2, so the lookups are joined to their events.
+_REPAIR_HEAD_BY_JOIN = _REPAIR_HEAD.replace("CREATE", "CREATE OR REPLACE").replace(
+    """_labels[array_position(_positions, position)]
+    WHERE conversation = _id AND key = _key AND position = ANY (_positions)""",
+    """given.label FROM unnest(_positions, _labels) AS given (place, label)
+    WHERE conversation = _id AND key = _key AND position = given.place""",
+)
+
 # Format 1 had these, and kept no record of it.
 FORMAT_1 = {"log": _TABLES + _COMMIT + _REPAIR_HEAD + _DELETE + _INDEX}
 
@@ -227,4 +235,5 @@ MIGRATIONS: dict[str, str] = {
     "encryption": encryption.FUNCTIONS,
     "catalog": catalog_tables.TABLES,
     "views": views.VIEWS,
+    "repair_head_by_join": _REPAIR_HEAD_BY_JOIN,
 }
