@@ -7,15 +7,8 @@ The coordinator hands each call of a function in `DELEGATED` to that worker, whe
 from turnlog.storage.postgres.wire import TEXT, Connection, array
 
 ON_COORDINATOR = ["turnlog_catalog", "turnlog_changes", "turnlog_format"]
-# Each takes the conversation as `_id`, and uses no table that is on the coordinator.
-DELEGATED = [
-    "turnlog_add_terms",
-    "turnlog_change_files",
-    "turnlog_commit",
-    "turnlog_erase",
-    "turnlog_replace_bodies",
-    "turnlog_unindex",
-]
+# Each takes the conversation's `_id` and `_key` first, and uses no table that is on the coordinator.
+DELEGATED = ["turnlog_add_terms", "turnlog_commit", "turnlog_erase", "turnlog_unindex"]
 IS_INSTALLED = "SELECT 1 FROM pg_extension WHERE extname = 'citus'"
 # Citus changes functions and tables in one transaction only if it has a single connection to each worker.
 ONE_CONNECTION_EACH = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"

@@ -10,6 +10,16 @@ from turnlog.storage.postgres.wire import Connection
 _ENTRY = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
 _OWN_SCHEMA = "$user"
 
+# It narrows the search path and gives the key back. Citus hands a call to a worker only if it has no FROM and
+# no volatile argument. A stable argument is worked out on the worker, which is where the path is needed.
+WITHIN = """
+CREATE FUNCTION turnlog_within(_schema text, _key bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    _schema := pg_catalog.set_config('search_path', _schema, true);
+    RETURN _key;
+END $$;
+"""
+
 
 def first_schema(connection: Connection, store: str) -> str:
     """The schema's name, quoted for SQL.
@@ -49,12 +59,9 @@ def calling(function: str, count: int, outer: str = "", more: int = 0) -> str:
     An `outer` function is given the result, and then `more` values.
     """
     *values, schema = [f"${n}" for n in range(1, count + more + 2)]
-    narrowing = f"set_config('search_path', {schema}, true)"
-    source = f" FROM {narrowing}"
+    source = f" FROM set_config('search_path', {schema}, true)"
     if function in DELEGATED:
-        # Citus sends a call to a worker only if it has no FROM, and the path must be narrowed there. So it is
-        # done while the second value, which is the conversation's key, is worked out.
-        values[1], source = f"CASE WHEN {narrowing} IS NOT NULL THEN $2::bigint END", ""
+        values[1], source = f"turnlog_within({schema}, $2)", ""
     call = f"{function}({', '.join(values[:count])})"
     call = f"{outer}({', '.join([call, *values[count:]])})" if outer else call
     return f"SELECT {call}{source}"

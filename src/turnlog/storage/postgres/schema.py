@@ -5,7 +5,7 @@ round trip, and the server keeps its plans even behind a pooler. A plan that was
 still used when it has grown, so the functions switch table scans off.
 """
 
-from turnlog.storage.postgres import catalog_tables, encryption, files, views
+from turnlog.storage.postgres import catalog_tables, encryption, files, placement, views
 
 _TABLES = """
 CREATE TABLE turnlog_format (version bigint PRIMARY KEY);
@@ -235,5 +235,5 @@ MIGRATIONS: dict[str, str] = {
     "encryption": encryption.FUNCTIONS,
     "catalog": catalog_tables.TABLES,
     "views": views.VIEWS,
-    "repair_head_by_join": _REPAIR_HEAD_BY_JOIN,
+    "citus": placement.WITHIN + _REPAIR_HEAD_BY_JOIN,
 }
