@@ -11,7 +11,9 @@ ON_COORDINATOR = ["turnlog_catalog", "turnlog_changes", "turnlog_format"]
 DELEGATED = ["turnlog_add_terms", "turnlog_commit", "turnlog_erase", "turnlog_unindex"]
 IS_INSTALLED = "SELECT 1 FROM pg_extension WHERE extname = 'citus'"
 # Citus changes functions and tables in one transaction only if it has a single connection to each worker.
-ONE_CONNECTION_EACH = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
+# Two such transactions deadlock over its metadata, even for different stores, so they take turns.
+BEFORE_CHANGING_TABLES = """SET LOCAL citus.multi_shard_modify_mode = 'sequential';
+    SELECT pg_advisory_xact_lock(hashtext('turnlog_citus'))"""
 # The commits across workers that some node has yet to make visible.
 HALF_COMMITTED = """SELECT unnest(string_to_array(result, ' ')) FROM run_command_on_all_nodes($$
     SELECT string_agg(gid, ' ') FROM pg_prepared_xacts WHERE database = current_database() AND gid ^@ 'citus_'

@@ -34,7 +34,6 @@ def distribute(url: str, shards: int | None = None) -> dict[str, int]:
 
 def _distribute(connection: Connection, schema: str, store: str, shards: int | None) -> dict[str, int]:
     migrating.begin(connection, schema)
-    connection.script(citus.ONE_CONNECTION_EACH)
     if shards:
         connection.script(f"SET LOCAL citus.shard_count = {shards:d}")
     citus.shard(connection)

@@ -77,14 +77,14 @@ def begin(connection: Connection, schema: str) -> None:
     """Begin a transaction that is the only one to change this store's tables."""
     connection.script(_BEGIN)
     connection.script(f"SET LOCAL search_path = {schema}")
+    if connection.run(citus.IS_INSTALLED):
+        connection.script(citus.BEFORE_CHANGING_TABLES)
 
 
 def _migrate(connection: Connection, schema: str, store: str) -> None:
     begin(connection, schema)
     version, applied = _format(connection, schema, store)  # another process may have migrated it meanwhile
     if needs_migrating(store, version, applied, MIGRATIONS):
-        if connection.run(citus.IS_INSTALLED):
-            connection.script(citus.ONE_CONNECTION_EACH)
         pending = ";".join(script for name, script in MIGRATIONS.items() if name not in applied)
         for statement in filter(str.strip, _STATEMENT.findall(pending)):
             connection.script(statement)
