@@ -171,7 +171,8 @@ class Existing(_Places):
         ours = f"^@ '{self._prefix}_'"
         for (statement,) in sql(
             self.url(),
-            f"""SELECT 'DROP SCHEMA ' || nspname || ' CASCADE' FROM pg_namespace WHERE nspname {ours}
+            f"""SELECT 'DROP SCHEMA ' || quote_ident(nspname) || ' CASCADE'
+            FROM pg_namespace WHERE nspname {ours}
             UNION ALL SELECT 'DROP DATABASE ' || datname || ' (FORCE)' FROM pg_database WHERE datname {ours}
             UNION ALL SELECT 'DROP ROLE ' || rolname FROM pg_roles WHERE rolname {ours}""",
         ):

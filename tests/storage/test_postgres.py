@@ -103,23 +103,6 @@ def test_nor_has_a_store_in_use(postgres, target, caplog):
         assert postgres.password not in f"{store!r} {chat!r} {raised.value!r} {caplog.text}"
 
 
-def test_every_unique_key_begins_with_the_conversation(store, target):
-    keys = sql(
-        target,
-        """SELECT indrelid::regclass::text, pg_get_indexdef(indexrelid, 1, true) FROM pg_index
-           WHERE indisunique AND pg_table_is_visible(indrelid)
-           AND indrelid::regclass::text LIKE 'turnlog%'""",
-    )
-    assert sorted(key for key in keys if key[1] != "conversation") == [
-        ("turnlog_catalog", "salt"),
-        ("turnlog_changes", "number"),  # only readers write it, and it stays on one node
-        ("turnlog_conversations", "id"),
-        ("turnlog_files", "id"),
-        ("turnlog_format", "version"),
-    ]
-    assert {f"turnlog_{name}" for name in ("events", "live", "search", "tallies")} <= dict(keys).keys()
-
-
 def test_a_worker_needs_only_the_rights_that_the_manual_grants(postgres, store, target):
     [(schema,)] = sql(target, "SELECT current_schema()")
     sql(

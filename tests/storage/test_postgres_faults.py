@@ -16,7 +16,7 @@ from tests.storage.relay import Relay
 from turnlog import Store
 from turnlog.log.rows import Commit, Head, Live
 from turnlog.storage import open_backend
-from turnlog.storage.postgres import connections, watchdog
+from turnlog.storage.postgres import connections, retries, watchdog
 
 
 @pytest.fixture
@@ -150,6 +150,21 @@ def test_a_watcher_outlives_its_connection(direct):
         with Store(direct) as writer:
             writer.conversation("c").append([user("Hi")])
         assert woken.acquire(timeout=30)
+
+
+def test_a_statement_that_crashes_the_server_is_not_sent_again_and_again():
+    with Server(fsync="off") as server, Store(server.url()) as store:
+        sql(
+            server.url(),
+            """CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               EXECUTE format('COPY (SELECT) TO PROGRAM %L', 'kill -9 ' || pg_backend_pid()); END $$;
+               CREATE TRIGGER crash BEFORE INSERT ON turnlog_events
+               FOR EACH ROW WHEN (NEW.conversation = 'fatal') EXECUTE FUNCTION crash()""",
+        )
+        with refused("STORAGE_FAILED", "not sent again"):
+            store.conversation("fatal").append([user("Hi")])
+        assert store.conversation("c").append([user("Hi")]) == 1
+        assert (server.folder / "log").read_text().count("terminated by signal 9") == retries.MOST_SENDS
 
 
 _WRITER = """
