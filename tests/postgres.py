@@ -120,6 +120,10 @@ class _Places:
         sql(self.url(), f"CREATE SCHEMA {name}")
         return f"{self.url()}?options=-csearch_path%3D{name}"
 
+    def local_schema(self):
+        """One that is never distributed, for a test that uses triggers or looks at one server's locks."""
+        return f"{self.url(self.database())}?options=-csearch_path%3Dpublic"
+
     def database(self, options=""):
         """The name of a new, empty database."""
         name = self.name()

@@ -22,8 +22,11 @@ from turnlog.storage import open_backend
 
 
 @pytest.fixture
-def target(postgres):
-    return postgres.schema()
+def target(postgres, request):
+    return postgres.local_schema() if hasattr(request, "param") else postgres.schema()
+
+
+on_one_server = pytest.mark.parametrize("target", ["local"], indirect=True)
 
 
 def tables(url):
@@ -140,6 +143,7 @@ def test_any_text_is_stored(store):
 
 
 @pytest.mark.parametrize(("default", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+@on_one_server
 def test_a_commit_waits_for_the_disk_whatever_the_default(store, target, default, used):
     sql(
         target,
@@ -169,6 +173,7 @@ def test_rival_writers_and_searchers_lose_nothing(target, isolation):
         assert len(chat.search("word", limit=99)) == len({m.text for m in chat.history()}) == 60
 
 
+@on_one_server
 def test_a_writer_that_is_held_up_holds_up_no_other_conversation(store, chat, target):
     chat.append([user("one")])
     with psycopg.connect(target) as holder, ThreadPoolExecutor() as threads:
@@ -182,6 +187,7 @@ def test_a_writer_that_is_held_up_holds_up_no_other_conversation(store, chat, ta
         assert held.result() == 2
 
 
+@on_one_server
 def test_an_erasure_that_waits_for_an_indexer_removes_its_entries(chat, target):
     chat.append([user("secret")])
     with psycopg.connect(target) as indexer, ThreadPoolExecutor() as threads:

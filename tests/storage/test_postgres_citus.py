@@ -122,7 +122,7 @@ def failing_commits(target, action):
 
 @pytest.fixture
 def plain(postgres):
-    return postgres.url(postgres.database())
+    return postgres.local_schema()
 
 
 def test_a_statement_that_a_worker_hangs_up_on_is_not_sent_again_and_again(plain):

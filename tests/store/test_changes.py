@@ -99,7 +99,7 @@ def test_rival_readers_beside_many_writers_end_with_every_position(store):
 
 @pytest.mark.parametrize("late", ["write", "erasure"])
 def test_a_postgres_transaction_that_commits_late_is_still_seen_and_holds_up_nobody(postgres, late):
-    target = postgres.schema()
+    target = postgres.local_schema()
     with Store(target) as store, psycopg.connect(target) as held, ThreadPoolExecutor(1) as pool:
         slow, feed = store.conversation("slow"), Feed(store)
         slow.append(user("one"))

@@ -27,7 +27,7 @@ class PostgresCatalog(Catalog):
 
     def behind(self) -> list[tuple[Head, int]]:
         found = self._run(
-            f"SELECT catalogued, {_HEAD} FROM turnlog_conversations WHERE uncatalogued ORDER BY key"
+            f"SELECT catalogued, {_HEAD} FROM turnlog_conversations WHERE uncatalogued ORDER BY created, id"
         )
         return [(Head(*row), past) for past, *row in found]
 

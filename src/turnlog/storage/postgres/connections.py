@@ -122,7 +122,7 @@ class Connections:
         """
         self.check_writable()
         outer, more = then or ("", ())
-        sql = calling(function, len(values), outer, len(more))
+        sql = calling(function, len(values), outer, len(more), delegates=self._delegates)
         return self.run(sql, *values, *more, self._schema, on_lost_reply=on_lost_reply)[0][0]
 
     def check_writable(self) -> None:
@@ -140,6 +140,8 @@ class Connections:
                 connection.greet()
                 self._find_schema(connection)
                 prepare(connection, self._schema, self.name, readonly=self._readonly)
+                # A worker of Citus would not know that the session may only read.
+                self._delegates = connection.run("SHOW transaction_read_only") == [("off",)]
                 return connection.direct and connection.run("SELECT pg_is_in_recovery()") == [(False,)]
         except psycopg.Error as error:
             failure = self._failure(error)

@@ -52,7 +52,7 @@ def qualified(sql: str, schema: str) -> str:
 
 
 @cache
-def calling(function: str, count: int, outer: str = "", more: int = 0) -> str:
+def calling(function: str, count: int, outer: str = "", more: int = 0, *, delegates: bool = True) -> str:
     """A statement that calls one of the store's functions with `count` values, and takes the schema last.
 
     The function's own statements go by the search path, so that is narrowed until the transaction ends.
@@ -60,7 +60,7 @@ def calling(function: str, count: int, outer: str = "", more: int = 0) -> str:
     """
     *values, schema = [f"${n}" for n in range(1, count + more + 2)]
     source = f" FROM set_config('search_path', {schema}, true)"
-    if function in DELEGATED:
+    if delegates and function in DELEGATED:
         values[1], source = f"turnlog_within({schema}, $2)", ""
     call = f"{function}({', '.join(values[:count])})"
     call = f"{outer}({', '.join([call, *values[count:]])})" if outer else call
