@@ -275,6 +275,29 @@ def test_a_message_sent_during_a_reply_is_queued_and_then_answered(tabs):
     )
 
 
+def test_a_queued_picture_shows_and_outlives_a_stop(tab):
+    picture = {"name": "cover.png", "mimeType": "image/png", "buffer": tab.screenshot()}
+    tab.set_input_files("#picker", picture)
+    expect(tab.locator("#detach")).to_be_visible()
+    click(tab, "Tell me a story")
+    expect(replies(tab)).to_contain_text("The shop opened")
+    click(tab, "Send")
+    expect(tab.locator(".queued img")).to_have_js_property("naturalWidth", 1200)
+    click(tab, "Stop")
+    expect(tab.locator(".user.complete img")).to_have_js_property("naturalWidth", 1200)
+    screenshot(tab, "stopped-queue")
+    click(tab, "Regenerate")
+    expect(replies(tab).last).to_contain_text("I have your file")
+
+
+def test_a_chat_past_its_budget_is_compacted_by_itself(tab):
+    for count in (1, 2, 3):
+        send(tab, "My order. " + "Some more words. " * 600)
+        expect(tab.locator("article.complete")).to_have_count(count)
+    expect(tab.locator(".divider.complete").first).to_be_attached()
+    expect(replies(tab).last).to_contain_text("due on Thursday")
+
+
 def test_attachments_come_back_whole_and_outlive_an_edit_and_a_like_is_kept(tabs, shared):
     first, second = tabs
     picture, pdf = first.screenshot(), b"%PDF-1.7" + bytes(9000)
@@ -311,6 +334,7 @@ def test_text_keeps_its_direction_and_its_lines(tab):
     for place in ("p.user", "nav a[aria-current=true]"):
         expect(tab.locator(place)).to_have_css("direction", "rtl")
     expect(replies(tab)).to_have_css("direction", "ltr")
+    looks(tab, "arabic")
     click(tab, "Edit")
     expect(tab.get_by_label("Edited message")).to_have_value(arabic)
     expect(tab.get_by_label("Edited message")).to_have_css("direction", "rtl")

@@ -130,11 +130,12 @@ async def file(request):
 
 async def updates(request):
     """All that happens after a cursor. With `?once` it catches up, and holds no connection open."""
-    chat, cursor = chat_of(request), request.query_params.get("cursor", 0)
+    chat = chat_of(request)
+    cursor = request.headers.get("last-event-id") or request.query_params.get("cursor", 0)
 
     async def events():
         async for update in chat.follow(cursor, timeout=0 if "once" in request.query_params else 10):
-            yield b"data: %b\n\n" % msgspec.json.encode(update)
+            yield b"id: %b\ndata: %b\n\n" % (update.cursor.encode(), msgspec.json.encode(update))
         yield b"event: idle\ndata:\n\n"
 
     await anext(chat.follow(cursor, timeout=0), None)  # a bad cursor is refused before the stream begins

@@ -55,7 +55,7 @@ def choose(request):
         return "Let me look.", "track_order", orders
     if "story" in said.lower():
         return STORY, None, []
-    return f"You said “{said[:200]}”. I only know about orders, refunds and one story.", None, []
+    return f"You said:\n{said[:200]}\nI only know about orders, refunds and one story.", None, []
 
 
 async def stream(text, tool, orders):

@@ -78,6 +78,14 @@ function drawPart(turn, part) {
   return el("a", { className, dir: "auto", href: fileUrl(part), download: part.name ?? "" }, image || part.name);
 }
 
+function inputs(part) {
+  try {
+    return Object.values(JSON.parse(part.arguments)).map((value) => JSON.stringify(value));
+  } catch {
+    return []; // they are still streaming, or the model wrote no JSON
+  }
+}
+
 function drawTool(turn, part) {
   const waits = turn.paused && part.status === "running";
   const choice = (label, yes, className) =>
@@ -86,7 +94,7 @@ function drawTool(turn, part) {
   return el(
     "div",
     { className: `tool ${waits ? "waiting" : part.status}` },
-    el("code", {}, `${part.name} ${part.arguments}`),
+    el("strong", {}, `${(part.name ?? "").replaceAll("_", " ")} ${inputs(part).join(", ")}`),
     el("span", { dir: "auto" }, waits ? "Needs your approval" : part.text || status),
     waits && el("div", {}, choice("Approve", true, "primary"), choice("Decline", false, "")),
   );
@@ -116,13 +124,14 @@ function drawFooter(turn) {
   const show = (label, other) => button(label, () => other && post("rewind", other.end), { ariaDisabled: !other });
   const failure = turn.error?.code === "INTERRUPTED" ? "Interrupted" : "Something went wrong";
   const note = { cancelled: "Stopped", error: failure }[turn.status];
+  const answered = turn.parts.some((part) => part.role === "assistant");
   const liked = Boolean(turn.annotations.liked);
   const like = { className: "quiet like", ariaLabel: "Good reply", title: "Good reply", ariaPressed: liked };
   return el(
     "footer",
     {},
     el("span", { className: "note" }, note),
-    button("", () => post(`turns/${turn.id}/like`, !liked), like),
+    answered && button("", () => post(`turns/${turn.id}/like`, !liked), like),
     turn.parts[0].role === "user" && button("Edit", () => setEditing(turn, turn.id), { className: "quiet edit" }),
     button("Regenerate", () => act("regenerate", () => ask({ replace: turn.id }))),
     versions.length > 1 &&
@@ -187,7 +196,7 @@ addEventListener("hashchange", () => location.reload());
 addEventListener("keydown", (event) => {
   if (!event.target.matches("textarea") || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  event.target.form.requestSubmit();
+  if (!event.repeat) event.target.form.requestSubmit();
 });
 
 let sending = Promise.resolve(); // messages leave in the order in which they were written

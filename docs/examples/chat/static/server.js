@@ -31,7 +31,7 @@ function apply(update, page) {
     else if (!turns.length || turn.position > turns.at(-1).position) turns.push(turn);
   }
   const at = turns.findIndex((turn) => turn.id === update.turn_id);
-  if (at < 0) return;
+  if (at < 0 || !update.text) return; // this page shows a tool call only once it is whole
   const { kind, text, reply_id } = update;
   const { parts } = (turns[at] = { ...turns[at] });
   const end = parts.findLastIndex((part) => part.status !== "queued") + 1;
