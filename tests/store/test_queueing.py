@@ -1,6 +1,7 @@
 """Messages that arrive while a turn runs, and side calls that need no turn."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -259,3 +260,19 @@ def test_a_resume_can_wait_for_the_next_pause(chat):
             ask(second)
         pausing.join()
     assert shown(chat.transcript()) == [["Refund both.", "ok"]]
+
+
+def test_a_turn_that_pauses_while_a_resume_looks_at_it_is_not_taken_for_ended(target, store, chat):
+    with chat.turn("Refund them all.") as turn:
+        turn.pause()
+
+    def decide():
+        with Store(target) as own:
+            for _ in range(40):
+                with own.conversation("c").resume(turn.id, timeout=30) as resumed:
+                    resumed.pause()
+
+    with ThreadPoolExecutor(3) as pool:
+        for deciding in [pool.submit(decide) for _ in range(3)]:
+            deciding.result()
+    assert [event.kind for event in chat.events()].count("resume") == 120

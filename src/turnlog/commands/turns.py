@@ -124,9 +124,11 @@ def pause(batch: Batch, turn: TurnHeader) -> None:
 def resume(batch: Batch, turn_id: str) -> Claim[TurnHeader]:
     turn = batch.log.find(turn_id, "turn").header
     assert isinstance(turn, TurnHeader)
+    # This comes before `recover`, to which a turn that has paused since the log was read looks expired.
+    is_held = lifecycle.is_running(batch.state, turn) and not lifecycle.is_paused(batch.state)
+    if is_held and not _has_expired(batch.log, turn):
+        raise TurnIsRunning(turn.id)
     recover(batch)
     lifecycle.check_resume(batch.state, turn)
-    if not lifecycle.is_paused(batch.state):
-        raise TurnIsRunning(turn.id)
     batch.sync = False
     return Claim(turn, batch.add(ResumeHeader(turn=turn.seq)))

@@ -130,6 +130,8 @@ def check_pause(state: OpenWork, turn: TurnHeader) -> None:
 def check_resume(state: OpenWork, turn: TurnHeader) -> None:
     if not is_running(state, turn):
         raise TurnlogError("INVALID_TRANSITION", f"turn {turn.id} has ended; only a paused turn can resume")
+    if not is_paused(state):
+        raise TurnlogError("BUSY", f"turn {turn.id} is not paused: another worker is running it")
 
 
 # Nesting and leases
