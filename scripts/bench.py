@@ -2,7 +2,7 @@
 
 pip install -e ".[bench]"
 python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [files] [encryption]
-    [postgres] [features] [store] [compaction] [adapters]
+    [postgres] [citus] [features] [store] [compaction] [adapters]
 """
 
 import argparse
@@ -39,6 +39,7 @@ PARTS = (
     "files",
     "encryption",
     "postgres",
+    "citus",
     "features",
     "compaction",
 )
@@ -52,6 +53,7 @@ async def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: sqlite growth")
     parser.add_argument("--conversations", type=int, default=10_000, help="of the larger store, in `store`")
     parser.add_argument("--frameworks", nargs="+", default=[], help="of `adapters`; default: all")
+    parser.add_argument("--citus", metavar="URL", help="a superuser's, on the coordinator, for `citus`")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--corpus", type=Path, help='JSON Lines of {"messages": [...]} to take the text from')
     parser.add_argument("--folder", help="where the files go, which decides the disk that is synced")
@@ -65,6 +67,8 @@ async def main() -> None:
     parts = options.parts or ["sqlite", "growth"]
     if unknown := set(parts) - set(PARTS):
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")
+    if "citus" in parts and not options.citus:
+        parser.error("the part citus needs --citus URL")
     compileall.compile_dir(Path(turnlog.__file__).parent, quiet=1)  # as installing a wheel does
     work = Workload(options.corpus)
     gc.freeze()  # or whoever is being timed pays for collections that walk every peer's modules
@@ -80,7 +84,7 @@ async def main() -> None:
             itertools.count(),
         )
         targets = {"SQLite": lambda: folder / f"{next(numbers)}.db"}
-        if {"postgres", "files", "encryption", "server", "features", "store"} & set(parts):
+        if {"postgres", "citus", "files", "encryption", "server", "features", "store"} & set(parts):
             sys.path.append(str(Path(__file__).parents[1]))
             from tests.postgres import Server
 
@@ -126,6 +130,10 @@ async def main() -> None:
                 from benchmarks import features
 
                 await features.run(targets, work, folder)
+            elif part == "citus":
+                from benchmarks import citus
+
+                await citus.run(targets["PostgreSQL"], options.citus, work, options.rounds)
             elif part == "postgres":
                 from benchmarks.postgres import ON_POSTGRES
 
