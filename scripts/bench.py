@@ -2,7 +2,7 @@
 
 pip install -e ".[bench]"
 python scripts/bench.py [sqlite] [wire] [server] [busy] [growth] [erasure] [files] [encryption]
-    [postgres] [citus] [features] [store] [compaction] [adapters]
+    [postgres] [citus] [features] [store] [inspector] [compaction] [adapters]
 """
 
 import argparse
@@ -29,6 +29,7 @@ import turnlog
 PARTS = (
     "sqlite",
     "store",
+    "inspector",
     "wire",
     "recording",
     "adapters",
@@ -51,7 +52,9 @@ async def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: sqlite growth")
-    parser.add_argument("--conversations", type=int, default=10_000, help="of the larger store, in `store`")
+    parser.add_argument(
+        "--conversations", type=int, default=10_000, help="of the larger store, in `store` and `inspector`"
+    )
     parser.add_argument("--frameworks", nargs="+", default=[], help="of `adapters`; default: all")
     parser.add_argument("--citus", metavar="URL", help="a superuser's, on the coordinator, for `citus`")
     parser.add_argument("--rounds", type=int, default=5)
@@ -84,7 +87,9 @@ async def main() -> None:
             itertools.count(),
         )
         targets = {"SQLite": lambda: folder / f"{next(numbers)}.db"}
-        if {"postgres", "citus", "files", "encryption", "server", "features", "store"} & set(parts):
+        if {"postgres", "citus", "files", "encryption", "server", "features", "store", "inspector"} & set(
+            parts
+        ):
             sys.path.append(str(Path(__file__).parents[1]))
             from tests.postgres import Server
 
@@ -126,6 +131,10 @@ async def main() -> None:
                 from benchmarks import whole_store
 
                 whole_store.run(targets, options.conversations)
+            elif part == "inspector":
+                from benchmarks import inspector
+
+                inspector.run(targets, options.conversations)
             elif part == "features":
                 from benchmarks import features
 
