@@ -1,10 +1,11 @@
 """Pydantic AI's messages as stored messages, and back, at a cost that follows what has changed."""
 
 import dataclasses
+import operator
 import threading
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 from pydantic import BaseModel
@@ -16,6 +17,8 @@ from turnlog.values import Json
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
+
+T = TypeVar("T")
 
 FORMAT: Final = "pydantic-ai"
 
@@ -68,6 +71,66 @@ def _changed(pairs: Collection[_Pair]) -> list[_Pair]:
     return list(pairs)
 
 
+class _Loaded:
+    """A context as the framework's objects. The next one mostly extends it."""
+
+    def __init__(self) -> None:
+        self.pairs: dict[int, _Pair] = {}  # in order, by the `id` of the framework's message
+        self.messages: list[ModelMessage] = []
+        self.sent: list[Message | Json] = []
+        self.pieces: list[Message] = []
+        self.known: dict[Hashable, tuple[Message, list[Json]]] = {}
+        self.size = 1000  # bytes, roughly
+
+    def brought_to(self, stored: list[Message]) -> "_Loaded":
+        changed = set(_changed(self.pairs.values()))
+        if not changed and stored[: len(self.pieces)] == self.pieces:
+            self._add(_read(stored[len(self.pieces) :]))
+            return self
+        usable = {pair.pieces[0].wire: pair for pair in self.pairs.values() if pair not in changed}
+        loaded, start, at = _Loaded(), 0, 0
+        while at < len(stored):
+            pair = usable.pop(stored[at].wire, None)
+            if pair and pair.pieces == stored[at : at + len(pair.pieces)]:
+                loaded._add([*_read(stored[start:at]), pair] if start < at else [pair])
+                start = at = at + len(pair.pieces)
+            else:
+                at += 1
+        loaded._add(_read(stored[start:]))
+        return loaded
+
+    def _add(self, pairs: list[_Pair]) -> None:
+        for pair in pairs:
+            self.pairs[id(pair.message)] = pair
+            self.messages.append(pair.message)
+            self.sent.append(pair.sent)
+            self.pieces += pair.pieces
+            self.known.update(pair.known)
+            self.size += sum([1000 + len(piece.wire) for piece in pair.pieces])
+
+
+class _Converted(Generic[T]):
+    """What a list of messages was last converted to, so that only its new end is converted next time."""
+
+    def __init__(self, messages: Sequence[ModelMessage] = (), result: Sequence[T] = ()) -> None:
+        self._messages, self._result = messages, result
+
+    def forget(self, changed: ModelMessage) -> None:
+        if id(changed) in map(id, self._messages):
+            self._messages = self._result = ()
+
+    def of(
+        self, messages: Sequence[ModelMessage], convert: Callable[[Sequence[ModelMessage]], list[T]]
+    ) -> list[T]:
+        if len(messages) < len(self._messages) or not all(map(operator.is_, messages, self._messages)):
+            self._messages = self._result = ()
+        result = [*self._result, *convert(messages[len(self._messages) :])]
+        # A run's last messages are the ones that still change, so they are never counted as done.
+        if not self._messages:
+            self._messages, self._result = messages[:-2], convert(messages[:-2])
+        return result
+
+
 class Converter:
     """Converts one run's history.
 
@@ -78,34 +141,26 @@ class Converter:
 
     def __init__(self, conversation: str) -> None:
         self._conversation = conversation
-        self._loaded = _shelf.take(conversation)  # by the bytes of the first piece
+        self._loaded = _shelf.take(conversation)
+        self._stored: _Converted[Message] = _Converted()
+        self._sent: _Converted[Message | Json] = _Converted()
         self._pairs: dict[int, _Pair] = {}  # by the `id` of the framework's message
         self._known: dict[Hashable, tuple[Message, list[Json]]] = {}  # each piece with its parts, by `_key`
         self.apart: set[str] = set()  # the tool calls whose results are pieces of their own
 
     def close(self) -> None:
         _shelf.put(self._conversation, self._loaded)
-        self._loaded, self._pairs, self._known = {}, {}, {}
+        self._loaded, self._pairs, self._known = _Loaded(), {}, {}
+        self._stored, self._sent = _Converted(), _Converted()
 
     def load(self, stored: list[Message]) -> list[ModelMessage]:
         """The framework's objects for these messages. Those of the last run are used again."""
-        pairs: list[_Pair] = []
-        start = at = 0
-        for outdated in _changed(self._loaded.values()):
-            del self._loaded[outdated.pieces[0].wire]
-        while at < len(stored):
-            pair = self._loaded.pop(stored[at].wire, None)
-            if pair and pair.pieces == stored[at : at + len(pair.pieces)]:
-                pairs += [*_read(stored[start:at]), pair] if start < at else [pair]
-                start = at = at + len(pair.pieces)
-            else:
-                at += 1
-        pairs += _read(stored[start:])
-        self._loaded = {pair.pieces[0].wire: pair for pair in pairs}
-        self._pairs = {id(pair.message): pair for pair in pairs}
-        for pair in pairs:
-            self._known.update(pair.known)
-        return [pair.message for pair in pairs]
+        loaded = self._loaded = self._loaded.brought_to(stored)
+        self._pairs = loaded.pairs.copy()
+        self._known.update(loaded.known)
+        self._stored = _Converted(loaded.messages[:], loaded.pieces[:])
+        self._sent = _Converted(loaded.messages[:], loaded.sent[:])
+        return loaded.messages[:]
 
     def keep_only(self, messages: Sequence[ModelMessage]) -> None:
         """Forget other objects, such as those that a processor has replaced with copies."""
@@ -116,18 +171,24 @@ class Converter:
         """Have the messages that were changed in place converted again: these, or all."""
         for pair in _changed(self._pairs.values() if messages is None else self._paired(messages)):
             self._pairs.pop(id(pair.message), None)
+            self._stored.forget(pair.message)
+            self._sent.forget(pair.message)
 
     def sent(self, messages: Sequence[ModelMessage]) -> list[Message | Json]:
         """The messages as a receipt has them."""
-        return [pair.sent for pair in self._paired(messages)]
+        return self._sent.of(messages, lambda new: [pair.sent for pair in self._paired(new)])
 
     def stored(self, messages: Sequence[ModelMessage]) -> list[Message]:
+        return self._stored.of(messages, self._pieces)
+
+    def _pieces(self, messages: Sequence[ModelMessage]) -> list[Message]:
         return [piece for pair in self._paired(messages) for piece in pair.pieces or self._split(pair)]
 
     def reply(self, message: ModelMessage, shown: str | None) -> Message:
         """A reply to store. `shown` is what the caller got in place of its text, if that differs."""
         self.notice_changes([message])
         [pair] = self._paired([message])
+        self._stored.forget(message)
         parts = pair.body["parts"]
         pair.pieces = [Message.of({**pair.body, "parts": _showing(parts, shown)}, FORMAT)]
         self._known[_key(pair.body, parts)] = pair.pieces[0], parts
@@ -225,26 +286,26 @@ class _Shelf:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._runs: dict[str, tuple[dict[bytes, _Pair], int]] = {}  # the oldest first, with their sizes
+        self._runs: dict[str, _Loaded] = {}  # the oldest first
         self._size = 0
 
-    def take(self, conversation: str) -> dict[bytes, _Pair]:
+    def take(self, conversation: str) -> _Loaded:
         with self._lock:
             return self._remove(conversation)
 
-    def put(self, conversation: str, pairs: dict[bytes, _Pair]) -> None:
-        size = sum(map(len, pairs)) + 1000 * (1 + len(pairs))
+    def put(self, conversation: str, loaded: _Loaded) -> None:
         with self._lock:
             self._remove(conversation)
-            self._runs[conversation] = pairs, size
-            self._size += size
+            self._runs[conversation] = loaded
+            self._size += loaded.size
             while self._size > _KEPT_BYTES:
                 self._remove(next(iter(self._runs)))
 
-    def _remove(self, conversation: str) -> dict[bytes, _Pair]:
-        pairs, size = self._runs.pop(conversation, ({}, 0))
-        self._size -= size
-        return pairs
+    def _remove(self, conversation: str) -> _Loaded:
+        if (loaded := self._runs.pop(conversation, None)) is None:
+            return _Loaded()
+        self._size -= loaded.size
+        return loaded
 
 
 _shelf = _Shelf()

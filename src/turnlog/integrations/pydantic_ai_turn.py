@@ -93,7 +93,7 @@ class RunTurn:
         """Store what is left. `last` is what the framework has kept from its own history."""
         if await self.end_attempt(error, output) or not self.history:
             return
-        self.converter.notice_changes()
+        self.converter.notice_changes(self.history[-3:])
         if self.turn is None and self._request(self.converter.stored(self.history)):
             await self._own_turn()
         if self.turn or (await self.chat.context()).messages == self._began_with:
