@@ -7,7 +7,7 @@ import pytest
 
 from tests.formats import samples
 from tests.formats.validity import problems
-from turnlog import LayeredCompactor, Store, TurnlogError
+from turnlog import AutoCompactor, LayeredCompactor, Part, Store, TurnlogError, formats
 
 FORMATS = pytest.mark.parametrize("format", ["openai-chat", "openai-responses", "anthropic", "gemini"])
 HUGE = "It begins. " + "And so on. " * 20_000 + "It ends."
@@ -56,6 +56,47 @@ def test_a_huge_result_and_huge_arguments_are_cut_before_they_are_refused(store,
     chat.append([samples.user(format, "Go."), *calling, *samples.results(format, "a", text=HUGE)])
     sent = ask(chat, "Well?", lambda text: len(text) < 32_000)
     assert sent.count("Shortened to fit") == 2 and "a.txt" in sent
+
+
+def many_blocks(format):
+    return formats.compose("user", [Part("text", "One of many. " * 30)] * 400, format)
+
+
+def many_results(format, count=60):
+    ids = [f"c{n}" for n in range(count)]
+    return [*samples.step(format, "Looking.", ids, None), *samples.results(format, *ids, text="Row. " * 300)]
+
+
+def many_values(format):
+    arguments = json.dumps({"rows": list(range(30_000))})
+    return [*samples.step(format, "Saving.", ["a"], None, arguments), *samples.results(format, "a")]
+
+
+def long_thinking(format):
+    return (
+        formats.parse({"role": "assistant", "content": "Yes.", "reasoning_content": HUGE}, "openai-chat"),
+    )
+
+
+@FORMATS
+@pytest.mark.parametrize("compactor", [LayeredCompactor(500_000), AutoCompactor()], ids=["layered", "auto"])
+@pytest.mark.parametrize(
+    ("step", "left"),
+    [
+        (many_blocks, "One of many."),
+        (many_results, "Row."),
+        (many_values, "rows"),
+        (long_thinking, "Yes."),
+        (lambda format: many_results(format, 300), "too large to shorten"),
+    ],
+)
+def test_a_step_that_is_huge_with_no_long_text_is_soon_small_enough(store, format, compactor, step, left):
+    chat = store.conversation("c", format=format)
+    chat.set_compaction(compactor)
+    chat.append([samples.user(format, "Go."), *step(format)])
+    *_, sent = (ask(chat, "Well?", lambda text: len(text) < 40_000) for _ in range(3))
+    assert sent and (left in sent or isinstance(compactor, AutoCompactor))
+    assert store.verify().ok
 
 
 @FORMATS

@@ -16,7 +16,10 @@ from turnlog.log.messages import Flag, Message, Part
 STRATEGY = "shorten_recent"
 
 _MARK = "\n\n[Shortened to fit the context: the middle is left out]\n\n"
-_SHORTEST = 1_000  # characters; no text is cut to less
+_STEP_MARK = "[Left out to fit the context: a step that was too large to shorten]"
+_SHORTEST = 1_000  # characters; no text is cut to less, unless it is one of many
+_MANY = 8  # the texts of one step share the room of this many
+_LARGEST_STEP = 16_000  # bytes; a step that cannot be cut to this may be left out whole
 _AFTER_REFUSAL = 4_000  # characters; the server's real limit is not known, so the cut is deep
 _SHARE = Fraction(3, 5)  # of the limit, or of a request that was refused: where shortening stops
 
@@ -43,21 +46,45 @@ def last_resort(
 
     def cut(chars: int, without_media: int) -> list[Message]:
         return [
-            new
-            for index, message in enumerate(kept)
-            for new in _shortened(message, chars, index < without_media)
+            new for step in formats.exchanges(rest) for new in _cut_step(rest, step, chars, without_media)
         ]
 
-    if is_small(kept) if refused else ctx.estimate(kept) < max_tokens:
+    def can_be_sent(messages: Sequence[Message]) -> bool:
+        return is_small(messages) if refused else ctx.estimate(messages) < max_tokens
+
+    if can_be_sent(kept):
         return None
-    if ctx.estimate(cut(_SHORTEST, len(kept))) >= max_tokens:
+    rest = list(kept)
+    if not can_be_sent(cut(_SHORTEST, len(rest))):
+        rest = _without_huge_steps(kept)
+    if ctx.estimate(cut(_SHORTEST, len(rest))) >= max_tokens:
         return None
     # Media goes from as few of the oldest messages as will do, and then text keeps all the room that is left.
-    oldest = bisect_left(range(len(kept)), True, key=lambda count: is_small(cut(_SHORTEST, count)))
+    oldest = bisect_left(range(len(rest)), True, key=lambda count: is_small(cut(_SHORTEST, count)))
     lengths = range(_SHORTEST, _AFTER_REFUSAL + 1 if refused else max(_bytes(kept), _SHORTEST + 1), 100)
     too_long = bisect_left(lengths, True, key=lambda chars: not is_small(cut(chars, oldest)))
     shortened = cut(lengths[max(too_long - 1, 0)], oldest)
     return None if shortened == list(kept) else shortened
+
+
+def _cut_step(messages: Sequence[Message], step: range, chars: int, without_media: int) -> list[Message]:
+    """A message, or a reply with its tool results. Media goes from those before the index `without_media`."""
+    results = sum(len(messages[index].header.results) for index in step)
+    chars = chars * _MANY // max(_MANY, results)
+    return [new for index in step for new in _shortened(messages[index], chars, index < without_media)]
+
+
+def _without_huge_steps(messages: Sequence[Message]) -> list[Message]:
+    """Some steps stay huge however they are cut, such as a thousand calls or a provider's own blocks."""
+    rest: list[Message] = []
+    for step in formats.exchanges(messages):
+        own = messages[step.start : step.stop]
+        is_huge = _bytes(_cut_step(messages, step, _SHORTEST, step.stop)) > _LARGEST_STEP
+        if is_huge and all(is_conversation(m) and not m.header.flags & Flag.COMPACTION for m in own):
+            mark = Message.user(_STEP_MARK) if own[0].role == "user" else Message.assistant(_STEP_MARK)
+            own = [mark.derived_from(*(origin for message in own for origin in origins(message)))]
+        rest += own
+    return rest
 
 
 def _bytes(messages: Sequence[Message]) -> int:
@@ -78,10 +105,14 @@ def _shortened(message: Message, chars: int, drop_media: bool) -> list[Message]:
             return changed
     else:
         parts = [_shortened_part(part, chars, drop_media) for part in message.parts]
+        texts = [part.text for part in parts if part.kind == "text"]
+        if len(texts) > _MANY and sum(map(len, texts)) > chars:
+            joined = Part("text", _cut("\n\n".join(texts), chars))
+            parts = [joined, *(part for part in parts if part.kind != "text")]
         if parts == list(message.parts):
             return [message]
         writable = [part for part in parts if part.kind not in ("thinking", "other")]
-        changed = formats.compose(message.role, writable, message.format)
+        changed = formats.compose(message.role, writable, message.format) if writable else []
     # It gets no stamp of its own, so that it still stands for the original and counts as conversation.
     return [
         replace(new.derived_from(*origins(message), stamp=message.stamp), wire_metadata=message.wire_metadata)
@@ -92,6 +123,8 @@ def _shortened(message: Message, chars: int, drop_media: bool) -> list[Message]:
 def _shortened_part(part: Part, chars: int, drop_media: bool) -> Part:
     if part.kind == "tool_call":
         arguments = _cut_values(part.arguments, chars) if len(part.text) > chars else None
+        if arguments is not None and len(values.encode(arguments)) > _MANY * max(chars, _SHORTEST):
+            arguments = {"shortened": _cut(part.text, chars)}  # its values are many rather than long
         is_same = arguments is None or arguments == part.arguments
         return part if is_same else replace(part, text=values.encode(arguments).decode())
     if part.kind == "file" and drop_media:
@@ -100,8 +133,10 @@ def _shortened_part(part: Part, chars: int, drop_media: bool) -> Part:
     if part.files and (drop_media or any(len(file.text) > chars for file in part.files)):
         whole = "\n".join(piece.text for piece in (part, *part.files) if piece.text)
         return replace(part, text=f"{_cut(whole, chars)}\n{_left_out(part.files)}".lstrip(), files=())
-    if part.kind == "thinking" or text is part.text:
+    if text is part.text:
         return part
+    if part.kind == "thinking":  # it may be signed, so it is not cut, and its message is written without it
+        return Part("thinking")
     return replace(part, text=text) if part.kind == "tool_result" else Part("text", text)
 
 
@@ -115,7 +150,7 @@ def _cut(text: str, chars: int) -> str:
     if len(text) <= chars + len(_MARK):
         return text
     tail = chars // 3
-    return text[: chars - tail] + _MARK + text[-tail:]
+    return text[: chars - tail] + _MARK + text[len(text) - tail :]
 
 
 def _cut_values(value: Any, chars: int) -> Any:
