@@ -36,6 +36,14 @@ TOO_LARGE = [
     "tokens in request more than max tokens allowed",
     "请求中的图像过多: 提供了 11 个图像",
     "Context size has been exceeded.",
+    "max_tokens must be at least 1, got -1873.",
+    "A maximum of 100 PDF pages may be provided.",
+    "This model supports at most 8192 tokens; you sent 9211.",
+    "The request has 25 images, but only 20 are allowed.",
+    "Total size of request is 34MB, maximum allowed is 32MB",
+    "messages.0.content: String should have at most 100000 characters",
+    "Context length exceeded (9000/8192). Upgrade your plan or buy credits for longer contexts.",
+    "request_too_large",
 ]
 OTHER = [
     (429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 40000."),
@@ -51,6 +59,13 @@ OTHER = [
     (400, "A maximum of 4 blocks with cache_control may be provided. Found 5."),
     (400, "messages: text content blocks must be non-empty"),
     (400, "conversation roles must alternate user and assistant roles"),
+    (400, "Token budget exceeded for this API key"),
+    (400, "You have exceeded your token allowance for this billing period"),
+    (503, "Too many tokens in flight, slow down"),
+    (400, "Input tokens exceeded the limit of 40000 in a 60 second window"),
+    (400, "You have sent too many messages. Try again later."),
+    (400, "Invalid 'input[2].call_id': string too long. Expected a string with maximum length 64"),
+    (400, "Your input was flagged: content exceeds safety threshold"),
     (401, "The token has expired"),
     (504, "context deadline exceeded"),
 ]
