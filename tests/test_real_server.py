@@ -71,7 +71,9 @@ def converse(chat, format, client):
             streamed = "".join(call)
         assert streamed and chat.context().messages[-1].text == streamed
         if rows:
-            chat.append([Message.user(note) for note in (ledger(rows), "That is all.", "Keep them.")])
+            chat.append(
+                [Message.user(ledger(rows)), Message.user("That is all."), Message.assistant("Kept.")]
+            )
 
 
 def test_turns_go_on_past_the_window_and_replay_exactly(address, tmp_path):

@@ -75,7 +75,7 @@ class OpenAIResponses(ProviderFormat):
         if shown := [part for part in parts if part.kind in ("text", "file")]:
             plain = role == "assistant" or (len(shown) == 1 and shown[0].kind == "text")
             content = "\n\n".join([part.text for part in shown]) if plain else list(map(_write_block, shown))
-            bodies.append({"role": "user" if role == "tool" else role, "content": content})
+            bodies.append(_plain_message("user" if role == "tool" else role, content))
         return bodies + [
             {"type": "function_call", "call_id": part.call_key, "name": part.name, "arguments": part.text}
             for part in parts
@@ -222,6 +222,11 @@ def _image(block: Json) -> Part:
     return blocks.file_part(optional(block, "image_url"), "image/*", id=optional(block, "file_id"))
 
 
+def _plain_message(role: str, content: object) -> Json:
+    """OpenAI needs no `type` on a message, but llama.cpp refuses an assistant's that has none."""
+    return ({"type": "message"} if role == "assistant" else {}) | {"role": role, "content": content}
+
+
 def _write_block(part: Part) -> Json:
     if part.kind == "text":
         return {"type": "input_text", "text": part.text}
@@ -260,7 +265,7 @@ def _unlinked(message: Message) -> Json:
     body = body_of(message)
     if "role" in body:  # the API takes output blocks only in a message that has an id
         phase = {"phase": body["phase"]} if "phase" in body else {}
-        return {"role": "assistant", "content": message.text, **phase}
+        return _plain_message("assistant", message.text) | phase
     return {key: value for key, value in body.items() if key != "id"}
 
 
