@@ -60,7 +60,7 @@ class Memo:
         self._parts: list[Record] = []  # the shared list that `_by_body` indexes
         self._indexed = 0
         self._last_step: LastStep | None = None
-        self._by_body: dict[tuple[bytes, Spans | None], Header] = {}
+        self._by_body: dict[tuple[bytes, Spans | None], int] = {}  # the place in that list
 
     @property
     def has_rendered(self) -> bool:
@@ -105,8 +105,9 @@ class Memo:
             if self._parts is not state.shared_request_parts:
                 self._indexed, self._by_body, self._parts = 0, {}, state.shared_request_parts
             for part in self._parts[self._indexed : state.request_part_count]:
-                self._by_body.setdefault((part.body, part.header.sources), part.header)
-                self._by_body.setdefault((part.body, None), part.header)
+                self._by_body.setdefault((part.body, part.header.sources), self._indexed)
+                self._by_body.setdefault((part.body, None), self._indexed)
                 self._indexed += 1
-            header = self._by_body.get((body, sources))
-        return header if header and header.seq <= state.position else None
+            # Past the state's own parts, the list may hold those of a commit that was never made.
+            place = self._by_body.get((body, sources), state.request_part_count)
+            return self._parts[place].header if place < state.request_part_count else None
