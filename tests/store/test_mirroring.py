@@ -252,3 +252,12 @@ def test_the_context_is_whatever_the_program_holds(seed):
             assert context(chat) == said(held)
         shown(chat)
         assert store.verify().ok
+
+
+def test_results_that_were_stored_as_they_came_are_known_in_the_order_of_their_calls(chat):
+    calls = [{"id": id, "type": "function", "function": {"name": "find", "arguments": "{}"}} for id in "ab"]
+    start = [{"role": "user", "content": "q"}, {"role": "assistant", "tool_calls": calls}]
+    a, b = ({"role": "tool", "tool_call_id": id, "content": f"found {id}"} for id in "ab")
+    chat.mirror([*start, b])
+    mirrored = chat.mirror([*start, a, b])
+    assert [message.body for message in mirrored.added] == [a] and not mirrored.changed

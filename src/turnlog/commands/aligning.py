@@ -6,6 +6,7 @@ cache marks, and none of that makes it another message.
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import NamedTuple
 
 from turnlog.formats.edits import REDACTED
@@ -87,6 +88,17 @@ class Known:
             elif not is_unspoken(stored):
                 return None
         return count
+
+    def in_order(self, given: Sequence[Message]) -> list[Message]:
+        """The list, with each step's tool results in the order of the log, which has them as they came."""
+        places = {message.header.results: at for at, message in enumerate(self.messages)}
+        ordered: list[Message] = []
+        for are_results, group in groupby(given, lambda message: bool(message.header.results)):
+            step = list(group)
+            if are_results:
+                step.sort(key=lambda message: places.get(message.header.results, len(self.messages)))
+            ordered += step
+        return ordered
 
     def find(self, given: Iterable[Message]) -> list[Message | None]:
         """For each of these, the next stored message that it is, in order."""

@@ -82,7 +82,9 @@ class _Step:
             for body, new in zip(bodies[seen:], fresh, strict=True)
         ]
         self._bodies = [*last.bodies[:seen], *copies]
-        count = Known(batch, self.stored[old:]).leading(fresh)
+        known = Known(batch, self.stored[old:])
+        if (count := known.leading(fresh)) is None:
+            count = known.leading(fresh := known.in_order(fresh))
         self._is_extended = count is not None
         self.news = fresh[count:]
 
@@ -93,8 +95,11 @@ class _Step:
             rendering = self._memo.render(
                 self._batch.state, self._format, CallScope()
             )  # as `render` gives it
-            self.stored, self.news = rewrite.follow(self._given, rendering)
+            self.stored, self.news = rewrite.follow(self._in_order(), rendering)
             self._added, self._is_changed = rewrite.added, True
+
+    def _in_order(self) -> list[Message]:
+        return Known(self._batch, self.stored).in_order(self._given)
 
     def append(self, messages: Sequence[Message]) -> None:
         """A message waits for a reply that is under way. One that already waits is known again."""
@@ -119,7 +124,7 @@ class _Step:
         if start == len(given) or (self._is_extended and self.news):
             return None
         known = Known(self._batch, [message for message in self.stored if not is_unspoken(message)])
-        before = [message for message in given[:start] if not is_unspoken(message)]
+        before = [message for message in self._in_order()[:start] if not is_unspoken(message)]
         rest = known.messages[len(before) :]
         if not (rest and is_request(rest[0]) and all(map(known.is_same, known.messages, before))):
             return None
