@@ -1,6 +1,6 @@
 """The CPU that turnlog adds to a framework's turn, beside what that framework's own store adds.
 
-Each framework has a module, `adapter_NAME.py`, with a `TITLE` and a context manager `sides` that gives `Sides`.
+Each framework has a module, `adapter_NAME.py`, with a `TITLE` and a context manager, `sides`.
 A turn is a question, a tool call, its result and the answer, from a model that answers at once.
 """
 

@@ -1,4 +1,5 @@
 import asyncio
+from contextvars import Context
 
 import pytest
 from langchain.agents import create_agent
@@ -219,7 +220,8 @@ def test_a_reply_that_the_graph_never_took_is_not_sent_back(chat):
     shop = Shop(chat, ["rejected", "taken"], before=[twice])
     shop.ask("q")
     assert list(map(texts, shop.received)) == [["q"], ["q"]]
-    assert [message.text for message in chat.history()] == ["q", "taken"]
+    assert [message.text for message in chat.history()] == ["q", "rejected", "taken"]
+    assert said(chat) == [["q", "taken"]]
 
 
 def test_a_failed_tool_holds_no_lease_and_is_not_run_again(chat):
@@ -234,7 +236,7 @@ def test_a_failed_tool_holds_no_lease_and_is_not_run_again(chat):
     assert_usable(chat)
     shop.ask("well?")
     assert str(shop.received[-1]).count("interrupted") == 2
-    assert statuses(chat) == ["cancelled", "complete"]
+    assert statuses(chat) == ["error", "complete"]
 
 
 @pytest.mark.anyio
@@ -352,10 +354,10 @@ def test_a_run_whose_turn_is_cancelled_while_its_tools_run_goes_no_further(chat,
     @tool("lookup")
     def slow(order: str) -> str:
         """Find an order."""
-        if order == "a" and by == "stop":
+        if order == "a":
             chat.cancel(chat.transcript().turns[-1].id)
-        elif order == "a":
-            Shop(chat, ["rival's answer"]).ask("rival")
+        if order == "a" and by == "rival":
+            Context().run(Shop(chat, ["rival's answer"]).ask, "rival")
         return "found"
 
     shop = Shop(chat, steps(0), tools=[slow])
@@ -367,14 +369,16 @@ def test_a_run_whose_turn_is_cancelled_while_its_tools_run_goes_no_further(chat,
 
 
 @pytest.mark.parametrize("pauses", [False, True])
-def test_a_run_that_ends_leaves_the_next_one_alone(chat, pauses):
+def test_an_agent_that_middleware_runs_leaves_the_turn_alone(store, chat, pauses):
     @after_model
     def overtake(state, runtime):
         before = [HumanInTheLoopMiddleware({"lookup": True})] if pauses else []
         Shop(chat, steps(1), before=before, checkpointer=InMemorySaver()).ask("second")
 
     Shop(chat, ["one"], before=[overtake]).ask("first")
-    assert statuses(chat) == ["complete", "paused" if pauses else "complete"]
+    assert statuses(chat) == ["complete"] and said(chat) == [["first", "one"]]
+    [child] = chat.transcript().turns[0].conversations
+    assert statuses(store.conversation(child)) == ["paused" if pauses else "complete"]
 
 
 @pytest.mark.anyio
@@ -478,7 +482,7 @@ def test_a_retry_does_not_get_the_text_of_the_stream_that_broke(chat, after_tool
     agent = create_agent(model, [lookup], system_prompt="Be brief.", middleware=middleware)
     list(agent.stream({"messages": "q"}, stream_mode="messages"))
     assert model.received[-1] == model.received[-2]
-    assert statuses(chat) == ["error"] * after_tools + ["complete"]
+    assert statuses(chat) == ["complete"]
     assert chat.context().messages[-1].text == "Whole" and "Half" not in str(chat.context().render())
 
 

@@ -8,8 +8,8 @@ from turnlog.formats.base import Note, Reply
 from turnlog.formats.blocks import count, field, invalid, objects, optional
 from turnlog.formats.framework import FrameworkFormat
 from turnlog.log.events import Role, Usage
-from turnlog.log.messages import Flag, Part
-from turnlog.values import Json
+from turnlog.log.messages import Flag, Message, Part
+from turnlog.values import Json, plain
 
 _ROLES: dict[str, Role] = {
     "human": "user",
@@ -32,6 +32,11 @@ Place = tuple[str, int]  # the field of `data` that a part comes from, and its i
 class LangChain(FrameworkFormat):
     name = "langchain"
     files_in_results = True
+
+    def parse(self, value: object, *, checked: bool = True) -> Message:
+        """LangChain's own message objects are taken too."""
+        is_object = hasattr(value, "model_dump")
+        return super().parse(_wrapped(plain(value) if is_object else value), checked=checked)
 
     def read(self, body: Json) -> tuple[Role, tuple[Part, ...], int]:
         data = field(body, "data", dict, "a langchain message")
@@ -114,6 +119,7 @@ class LangChain(FrameworkFormat):
         note("blank", "it says nothing, and is left out")
 
     def read_reply(self, bodies: list[Json]) -> Reply:
+        bodies = list(map(_wrapped, bodies))
         data = field(bodies[0], "data", dict, "a langchain message") if bodies else {}
         reported, metadata = data.get("usage_metadata"), data.get("response_metadata") or {}
         usage = Usage(
@@ -132,6 +138,14 @@ class LangChain(FrameworkFormat):
             response_id=metadata.get("id"),
             raw_usage=metadata.get("token_usage") or metadata.get("usage") or reported,
         )
+
+
+def _wrapped(body: Any) -> Any:
+    """A message object's own fields, as `message_to_dict` would give them."""
+    is_bare = (
+        type(body) is dict and "data" not in body and {"type", "content", "additional_kwargs"} <= {*body}
+    )
+    return {"type": body["type"], "data": body} if is_bare else body
 
 
 def _placed(data: Json) -> list[tuple[Place, Part]]:
