@@ -136,7 +136,7 @@ def test_a_statement_that_a_worker_hangs_up_on_is_not_sent_again_and_again(plain
 def test_an_absent_worker_is_waited_for_once_and_not_by_each_operation(plain, monkeypatch):
     monkeypatch.setattr(retries, "WORKER_PATIENCE", 1.0)
     with Store(plain) as store:
-        sends = failing_commits(plain, "RAISE connection_failure USING MESSAGE = 'connection to server at w'")
+        sends = failing_commits(plain, "RAISE connection_failure USING MESSAGE = 'Is the server running?'")
         counts = []
         for _ in range(2):
             with refused("STORAGE_FAILED", "^postgresql.* cannot reach one of its workers"):

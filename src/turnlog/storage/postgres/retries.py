@@ -1,5 +1,6 @@
 """When a statement that has failed is sent again, and when it is given up."""
 
+import re
 import time
 
 import psycopg
@@ -13,7 +14,10 @@ MOST_SENDS = 3  # that get no reply: the statement itself may be what takes the 
 _RACES = (errors.SerializationFailure, errors.DeadlockDetected)
 # A live coordinator passes these on from a worker.
 _WORKER_AWAY = (errors.ConnectionFailure, errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow)
-_NOT_CONNECTED = "connection to server at"  # libpq's words for a connection that was never made
+# Citus has one code for them all, so only its words tell of a worker that never got the statement.
+_NOT_CONNECTED = re.compile(
+    "Is the server running|the database system is|could not establish any connections"
+)
 
 
 class Outage:
@@ -71,7 +75,7 @@ class Tries:
 
 def may_have_run(error: psycopg.Error, hung_up: bool) -> bool:
     """Whether it is the reply that may be lost, on its way from the server or from one of its workers."""
-    return hung_up or (isinstance(error, _WORKER_AWAY) and _NOT_CONNECTED not in str(error))
+    return hung_up or (isinstance(error, _WORKER_AWAY) and not _NOT_CONNECTED.search(str(error)))
 
 
 def reason(error: psycopg.Error) -> str:
