@@ -47,7 +47,14 @@ def test_every_name_is_in_the_manual():
 
 @pytest.mark.parametrize(
     ("kind", "called"),
-    [("Store", "store"), ("Conversation", "chat"), ("Turn", "turn"), ("Call", "call"), ("Tool", "tool")],
+    [
+        ("Store", "store"),
+        ("Conversation", "chat"),
+        ("Turn", "turn"),
+        ("Call", "call"),
+        ("Stream", "stream"),
+        ("Tool", "tool"),
+    ],
 )
 def test_every_method_is_in_the_manual(kind, called):
     methods = [name for name in dir(getattr(turnlog, kind)) if not name.startswith("_")]

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import turnlog
-from tests.test_docs import PAGES, ROOT, examples
+from tests.test_docs import PAGES, ROOT, examples, name_of
 
 START = """
 from typing import assert_type
@@ -55,7 +55,8 @@ WRONG = [
 
 def test_mypy_fails_the_wrong_uses_and_nothing_else(tmp_path):
     for page in PAGES:
-        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text("\n".join(examples(page)))
+        module = re.sub(r"\W", "_", name_of(page))
+        (tmp_path / f"{module}.py").write_text("\n".join(examples(page)))
     uses = START + "".join(f"    {line}\n" for line in RIGHT + WRONG)
     (tmp_path / "uses.py").write_text(uses)
     done = subprocess.run(

@@ -28,6 +28,7 @@ _THREADS = 16
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends to its end, with no event loop, and give its result."""
     try:
         coroutine.send(None)
     except StopIteration as finished:

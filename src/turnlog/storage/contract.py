@@ -16,6 +16,8 @@ from turnlog.storage.index import Index
 
 
 class Backend(RowReader):
+    """What a store needs of a database. Implement it to give `Store` another one."""
+
     shares_commits: ClassVar[bool]  # it has one writer, so concurrent commits should be handed over together
     index: Index
     catalog: Catalog
