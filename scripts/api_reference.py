@@ -45,17 +45,17 @@ OPENING = """\
 
 <!-- scripts/api_reference.py writes this page. Edit the docstrings, and run it again. -->
 
-All of these come from `turnlog`, as do the [error classes](errors.md). `help()` and your editor also show a short
-example for each method.
+All of these come from `turnlog`, as do the [error classes](errors.md). `help()` and your editor also show a
+short example for each method.
 
-`AsyncStore`, `AsyncConversation`, `AsyncTurn`, `AsyncCall`, `AsyncStream` and `AsyncTool` have the same methods with
-`await`, `async with` and `async for`, on asyncio and trio, and do no I/O on the event loop. `conversation` and
-`set_compaction` are plain calls in both. A write that has begun is never cut short: a cancellation is raised once it
-has ended.
+`AsyncStore`, `AsyncConversation`, `AsyncTurn`, `AsyncCall`, `AsyncStream` and `AsyncTool` have the same
+methods with `await`, `async with` and `async for`, on asyncio and trio, and do no I/O on the event loop.
+`conversation` and `set_compaction` are plain calls in both. A write that has begun is never cut short: a
+cancellation is raised once it has ended.
 
 An argument whose default is `...` may be left out. Where it narrows a request, as `owner` does, `None` is
-refused, so that a missing user id or age never widens it. See
-[selecting conversations](whole-store.md#selecting-conversations).
+refused, so that a missing user id or age never widens it. See [selecting
+conversations](whole-store.md#selecting-conversations).
 """
 
 
