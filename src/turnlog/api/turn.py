@@ -54,7 +54,8 @@ class AsyncTurn(Work[TurnHeader]):
     async def __aenter__(self) -> Self:
         waited = 0.0
         while True:
-            if self._joining and await self._chat.write(self._joining):
+            joined = await self._chat.write(self._joining) if self._joining else False
+            if joined:
                 raise TurnlogError("ENQUEUED", "the message is queued for the turn that was running")
             try:
                 await self._begin(self._opening)
