@@ -227,8 +227,9 @@ def _commit(
     replies = [at + 1 for at, message in enumerate(context) if message.role == "assistant"]
     signed = len(before) if is_replying(state) else min(len(before), max(replies, default=0))
     keeps_prefix = [m.position for m in context[:signed]] == [m.position for m in before[:signed]]
+    listed, shown = (spans_of(message.header for message in messages) for messages in (held, context))
     batch.add_manifest(
-        MirrorHeader(held=spans_of(m.header for m in held), targets=targets),
+        MirrorHeader(held=None if listed == shown else listed, targets=targets),
         context,
         excluded=excluded,
         replaced=replaced,

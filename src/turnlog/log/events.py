@@ -239,7 +239,7 @@ class ExcludeHeader(BaseHeader, tag="exclude"):
 class MirrorHeader(BaseHeader, tag="mirror"):
     """A program that keeps its own history has rewritten, trimmed or summarised it."""
 
-    held: Spans = ()  # the program's list. The context may differ, as by turnlog's own compaction
+    held: Spans | None = None  # the program's list, where it is not the context, as after a compaction
     targets: tuple[int, ...] = ()  # the messages that it has now replaced, taken back or restored
     manifest: Manifest | None = None
 

@@ -37,8 +37,9 @@ def held_messages(source: Source, state: State, last: Held) -> list[Message]:
     later: list[Record] = []
     earlier: list[Message] = []
     for record in backwards(source, state.position, 64):
-        if isinstance(record.header, MirrorHeader):
-            earlier = messages_in(pick(source, record.header.held))
+        if isinstance(header := record.header, MirrorHeader):
+            context_spans = header.manifest.spans if header.manifest else ()
+            earlier = messages_in(pick(source, context_spans if header.held is None else header.held))
             break
         later.append(record)
     return earlier + originals(source, reversed(later))
