@@ -38,7 +38,7 @@ def is_distributed(connection: Connection) -> bool:
     return bool(connection.run(IS_INSTALLED) and connection.run(_IS_DISTRIBUTED))
 
 
-def shard(connection: Connection) -> None:
+def shard(connection: Connection, schema: str) -> None:
     """Distribute whatever of the store is not yet. It runs in a transaction, with the store's search path."""
     connection.script("SET LOCAL citus.shard_replication_factor = 1")  # or no call would be delegated
     tables = connection.run(_UNSHARDED, [array(TEXT, ON_COORDINATOR)])
@@ -55,8 +55,10 @@ def shard(connection: Connection) -> None:
     for name, function in connection.run(_FUNCTIONS):
         delegated = f", '_id', colocate_with => '{_FIRST}'" if name in DELEGATED else ""
         connection.script(f"SELECT create_distributed_function('{function}'{delegated})")
-        if delegated:  # this changes nothing, but has the sessions that are open plan their calls again
-            connection.script(f"ALTER FUNCTION {function} VOLATILE")
+        # A process of format 1 sends no search path with its calls, and must not reach another store on the
+        # worker. The change also has the sessions that are open plan their calls again.
+        if delegated:
+            connection.script(f"ALTER FUNCTION {function} SET search_path = {schema}")
 
 
 def placement(connection: Connection) -> dict[str, int]:

@@ -36,7 +36,7 @@ def _distribute(connection: Connection, schema: str, store: str, shards: int | N
     migrating.begin(connection, schema)
     if shards:
         connection.script(f"SET LOCAL citus.shard_count = {shards:d}")
-    citus.shard(connection)
+    citus.shard(connection, schema)
     placed = citus.placement(connection)
     if shards not in (None, sum(placed.values())):
         raise InvalidOptions(f"{store} already has {sum(placed.values())} shards; leave the number out")

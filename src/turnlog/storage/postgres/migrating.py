@@ -91,5 +91,5 @@ def _migrate(connection: Connection, schema: str, store: str) -> None:
         record = f"UPDATE turnlog_format SET version = {FORMAT_VERSION}, migrations = $1"
         connection.run(record, [array(TEXT, list(MIGRATIONS))])
         if citus.is_distributed(connection):
-            citus.shard(connection)
+            citus.shard(connection, schema)
     connection.script("COMMIT")
