@@ -99,7 +99,7 @@ class TurnlogMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return current_run(self, begin)
 
     def _spellings_of(self, id: str) -> Spellings:
-        found = self._spellings[id] = self._spellings.pop(id, None) or Spellings()
+        found = self._spellings[id] = self._spellings.pop(id, Spellings())
         for oldest in list(self._spellings)[:-_REMEMBERED]:
             self._spellings.pop(oldest, None)
         return found
