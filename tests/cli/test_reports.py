@@ -101,3 +101,19 @@ def test_an_empty_or_bad_option_is_refused(turnlog, tmp_path, command):
     ]
     for option in bad:
         assert turnlog(command, tmp_path / "chat.db", *option).code == "INVALID_OPTIONS"
+
+
+def test_stats_counts_a_named_child_once_and_by_its_labels(turnlog, path):
+    with Store(path) as store, store.conversation("a").turn("Delegate") as turn:
+        child = turn.conversation("helper")
+        with child.turn("Task") as task, task.call(model="m") as call:
+            call.complete("Done")
+
+    def calls(*selection):
+        found = turnlog("stats", path, *selection, "--json").json
+        return found["conversations"], found["calls"]
+
+    assert (calls("a"), calls("a", child.id)) == ((1, 2), (2, 2))
+    assert calls(child.id, "--label", "tenant=acme", "--since", "1d", "--without-label", "hold") == (1, 1)
+    for other in (("--label", "tenant=bolt"), ("--until", "1d"), ("--since", "2999-01-01")):
+        assert calls(child.id, *other) == (0, 0)

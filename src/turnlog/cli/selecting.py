@@ -84,8 +84,16 @@ def require(ids: tuple[str, ...], words: Words, everything: bool) -> None:
 
 def chosen(store: Store, ids: tuple[str, ...], words: Words) -> list[ConversationInfo]:
     """The selected conversations: in the order named, or else oldest first. One that is named must exist."""
+    if not ids:
+        return store.conversations(**words)[::-1]
     named = [store.conversation(id, owner=words.get("owner", ...)).info() for id in dict.fromkeys(ids)]
-    if named and not words.keys() - {"owner"}:
-        return named
-    listed = {info.id: info for info in reversed(store.conversations(**words))}
-    return [info for info in named if info.id in listed] if named else list(listed.values())
+    return [info for info in named if _matches(info, words)]
+
+
+def _matches(info: ConversationInfo, words: Words) -> bool:
+    """The list cannot tell, since it leaves children out."""
+    return (
+        all(info.labels.get(name) == value for name, value in words.get("labels", {}).items())
+        and words.get("since", info.updated) <= info.updated
+        and ("until" not in words or info.updated < words["until"])
+    )

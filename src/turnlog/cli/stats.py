@@ -6,7 +6,6 @@ from msgspec.structs import asdict
 from turnlog.cli import common, selecting, terminal
 from turnlog.cli.layout import Tinted, print_rows
 from turnlog.cli.selecting import Words
-from turnlog.projections.stats import Stats
 
 
 @click.command()
@@ -16,13 +15,9 @@ from turnlog.projections.stats import Stats
 @common.json_option
 def command(target: str, ids: tuple[str, ...], words: Words, as_json: bool) -> None:
     """Count turns, calls, compactions and tokens, of all conversations or some."""
-    total = Stats()
-    with common.open_store(target) as store:
+    with common.open_store(target) as store, terminal.progress("Counting"):
         found = selecting.chosen(store, ids, words)
-        with terminal.progress("Counting", sum(info.position for info in found)) as advance:
-            for info in found:
-                total += store.conversation(info.id).stats()
-                advance(info.position)
+        total = store.stats(*ids, **words)
     if as_json:
         terminal.print_json({"conversations": len(found), **asdict(total), "usage": asdict(total.usage)})
         return
