@@ -125,3 +125,14 @@ def test_the_command_writes_examples(tmp_path):
     done = CliRunner().invoke(export, [*words, "--as", "anthropic"])
     assert [json.loads(line)["conversation"] for line in done.stdout.splitlines()] == ["good"]
     assert CliRunner().invoke(export, words).exit_code == 2
+
+
+def test_an_earlier_part_is_shared_with_its_title_only_while_that_stands(store):
+    chat = store.conversation("c", owner="ada")
+    untitled = chat.append(Message.user("Hello"))
+    titled = chat.update(title="Orders")
+    chat.update(labels={"folder": "work"}, data={"starred": True})
+    assert chat.fork("untitled", untitled, owner="bob").info().title is None
+    assert chat.fork("titled", titled, owner="bob").info().title == "Orders"
+    chat.update(title="My diagnosis")
+    assert chat.fork("renamed", titled, owner="bob").info().title is None

@@ -24,7 +24,7 @@ from turnlog.log.events import (
     UpdateHeader,
 )
 from turnlog.log.messages import Flag, Message
-from turnlog.projections.details import details
+from turnlog.projections.details import decode_details, details
 from turnlog.projections.reader import Log
 from turnlog.projections.stored import as_message
 
@@ -54,9 +54,19 @@ def share(batch: Batch, source: Log, at: int) -> None:
     messages = list(batch.state.messages)
     if any(message.header.flags & Flag.BOUND for message in messages):  # it was signed under another prefix
         batch.add_manifest(RewindHeader(to=batch.position), messages, prefix_changed_at=batch.position + 1)
-    if source.head.details <= at and (title := details(source).title):
+    if title := _title(source, at):
         batch.add(UpdateHeader(), values.encode(Details(title)))
     batch.add(ForkHeader())
+
+
+def _title(source: Log, at: int) -> str | None:
+    """The present title, if it was the title at `at` too. A later one may tell of what is not shared."""
+    title = details(source).title
+    if title and source.head.details > at:
+        updates = [header.seq for header in source.headers((1, at)) if isinstance(header, UpdateHeader)]
+        if not updates or decode_details(source.record(updates[-1]).body).title != title:
+            return None
+    return title
 
 
 def _end_turn(batch: Batch, status: Status, time: int) -> None:
