@@ -170,6 +170,24 @@ def test_a_process_without_the_key_can_store_no_more_plain_text(target):
         assert len(store.search("parcel")) == 1
 
 
+@pytest.mark.parametrize("readonly", [False, True])
+def test_a_process_without_the_key_neither_misreads_nor_spoils_the_indexes(target, readonly):
+    Store(target).close()
+    with Store(target, readonly=readonly) as plain, Store(target, encryption_key=KEY) as store:
+        chat = store.conversation("c", owner="ada")
+        with chat.turn("parcel") as turn, turn.call(model="m") as call:
+            call.complete("Shipped")
+        assert len(store.search("parcel")) == 1
+        for read in (
+            lambda: list(plain.changes(timeout=0)),
+            lambda: plain.calls(owner="ada"),
+            lambda: plain.search("parcel"),
+        ):
+            with pytest.raises(WrongEncryptionKey):
+                read()
+        assert [found.id for found in store.calls(owner="ada")] == [call.id]
+
+
 def test_changed_ciphertext_is_damage(target):
     with Store(target, encryption_key=KEY) as store:
         store.conversation("c").append([user("parcel"), user("other")])

@@ -1,5 +1,7 @@
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -123,3 +125,13 @@ def test_a_postgres_transaction_that_commits_late_is_still_seen_and_holds_up_nob
             held.rollback()
         waiting.result()
         assert feed() == [("slow", 2 if late == "write" else "erased")]
+
+
+def test_a_reader_that_opened_format_1_gets_the_erasures_after_its_migration(tmp_path):
+    path = shutil.copy(Path(__file__).parents[1] / "fixtures/format-1.sqlite", tmp_path)
+    with Store(path, readonly=True) as reader:
+        feed = Feed(reader)
+        id, _ = feed()[0]
+        with Store(path) as writer:
+            writer.erase(conversation=id)
+        assert (id, "erased") in feed()

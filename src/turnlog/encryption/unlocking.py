@@ -32,8 +32,7 @@ def unlock(backend: Backend, keys: list[bytes], *, readonly: bool) -> None:
         key, secret = _unwrap(data_key, keys)
         cipher = Cipher(secret)
         backend.codec, backend.catalog.secret = Codec(cipher), cipher.label_secret
-        if readonly and not data_key.covers_all:
-            backend.catalog.exists = False  # some of its terms are not yet keyed
+        backend.catalog.is_half_keyed = readonly and not data_key.covers_all
         if readonly or (data_key.covers_all and key == keys[0]):
             return
         if not data_key.covers_all:

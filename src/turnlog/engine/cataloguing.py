@@ -23,6 +23,7 @@ def catch_up(engine: Engine) -> list[Head]:
     if not backend.catalog.exists:
         return [head for head, _ in backend.heads()][::-1]
     behind = backend.catalog.behind()
+    backend.check_key()  # a key that comes later still files all of these again
     if not engine.readonly:
         try:
             _fill(backend, behind, force=False)

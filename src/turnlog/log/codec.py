@@ -96,6 +96,7 @@ class Codec:
 
     def __init__(self, cipher: Cipher | None = None) -> None:
         self._cipher = cipher
+        self.has_key = cipher is not None
 
     def writer(self, previous: bytes, random: Callable[[int], bytes]) -> RowWriter:
         """A writer for the events that follow the one with this hash. `random(n)` gives n secret bytes."""

@@ -59,13 +59,14 @@ class _Reader:
     def next_page(self) -> list[Change]:
         """Blocks. A read-only store gives the changes with no number last, at an unmoved cursor."""
         catalog = self._engine.backend.catalog
-        store = catalog.store_id if catalog.exists else self._store
-        if self._number and (store != self._store or not catalog.exists):
+        exists = catalog.exists
+        store = catalog.store_id if exists else self._store
+        if self._number and (store != self._store or not exists):
             raise InvalidOptions("the cursor is of another store; begin with none to get every conversation")
         self._store = store
-        erased = [(id, 0, 0) for id in self._number_erasures()] if catalog.exists else []
+        erased = [(id, 0, 0) for id in self._number_erasures()] if exists else []
         unnumbered = erased + [(h.id, h.key, h.position) for h in cataloguing.catch_up(self._engine)]
-        if numbered := catalog.changes(self._number, _PAGE) if catalog.exists else []:
+        if numbered := catalog.changes(self._number, _PAGE) if exists else []:
             self._number = numbered[-1].number
             return [self._change(row.id, row.position, row.number) for row in numbered if row.id]
         told, self._told = self._told, set(unnumbered)

@@ -15,8 +15,8 @@ class Scope:
 
     def __init__(self, engine: Engine, selection: Selection) -> None:
         self.backend, self.selection = engine.backend, selection
+        self._behind = cataloguing.catch_up(engine)  # first, since a catalog may come to exist meanwhile
         self.catalog = self.backend.catalog if self.backend.catalog.exists else None
-        self._behind = cataloguing.catch_up(engine)
         self.skip = [head.key for head in self._behind]  # what the catalog says of these is outdated
 
     def uncatalogued(self, list_: int) -> Iterator[tuple[Entry, Tally]]:

@@ -81,6 +81,7 @@ def search(engine: Engine, text: str, selection: Selection, limit: int, fresh: b
     else:
         _index(backend, gaps)
     found += _look_up(backend, query, owner, conversation, limit, is_selected)
+    backend.check_key()
     latest = {one.message: one for one in sorted(found, key=_recency)}
     return [one.hit for one in nlargest(limit, latest.values(), key=_recency)]
 
@@ -96,16 +97,21 @@ def reset(engine: Engine) -> None:
 def _index(backend: Backend, gaps: list[Gap]) -> None:
     batch: list[tuple[Gap, list[Entry]]] = []
     size = 0
+
+    def store() -> None:
+        backend.check_key()  # or else words that were read before the store had one would be left in it
+        backend.index.fill(batch)
+
     for gap, messages in _blocks(backend, gaps):
         worded = [(header, terms) for header, text in messages if (terms := words.terms(text))]
         entries = [Entry(h.seq, h.time, backend.codec.index_terms(terms)) for h, terms in worded]
         batch.append((gap, entries))
         size += _GAP_COST + sum(len(entry.terms) for entry in entries)
         if size >= _BATCH:
-            backend.index.fill(batch)
+            store()
             batch, size = [], 0
     if batch:
-        backend.index.fill(batch)
+        store()
 
 
 def _scan(backend: Backend, gaps: list[Gap], query: words.Query) -> Iterator[_Found]:

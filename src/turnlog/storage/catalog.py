@@ -73,11 +73,14 @@ class Catalog(ABC):
     fence: ClassVar[str] = ""  # ends a subquery that the planner should not look into
 
     secret = b""  # of an encrypted store, without which nobody can try labels against the terms
+    is_half_keyed = False  # it was opened read-only while it was being encrypted
+    _found = False
 
-    @cached_property
+    @property
     def exists(self) -> bool:
-        """It does not in a store of an earlier format that was opened read-only."""
-        return self._has_tables()
+        """It does not in a read-only store of an earlier format, until another process migrates that."""
+        self._found = self._found or self._has_tables()
+        return self._found and not self.is_half_keyed
 
     @property
     def store_id(self) -> str:

@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
+from turnlog.log.codec import missing_key
 from turnlog.log.row_reader import RowReader
 from turnlog.log.rows import Commit, Head
 from turnlog.storage.catalog import Catalog
@@ -91,6 +92,14 @@ class Backend(RowReader):
     @abstractmethod
     def data_key(self) -> bytes | None:
         """What an encrypted store keeps of its key."""
+
+    def check_key(self) -> None:
+        """Refuse to go on without a key in a store that has been encrypted since it was opened.
+
+        The terms of the search index and the catalog are then keyed, so plain ones would match nothing.
+        """
+        if not self.codec.has_key and self.data_key() is not None:
+            raise missing_key()
 
     @abstractmethod
     def swap_data_key(self, old: bytes | None, new: bytes) -> None:
