@@ -13,7 +13,7 @@ from turnlog.storage.contract import Backend
 def children(backend: Backend, parent: Head) -> list[Head]:
     """Oldest first."""
     found = [head for head, _ in backend.heads(family=children_of(parent.id)) if head.owner == parent.owner]
-    return sorted(found, key=lambda head: head.key)
+    return sorted(found, key=lambda head: (head.created, head.key))
 
 
 def with_descendants(backend: Backend, heads: Iterable[Head]) -> list[Head]:

@@ -28,7 +28,8 @@ def selected(backend: Backend, selection: Selection) -> list[Head]:
         head.id for head, body in found if selection.covers(head.updated) and selection.admits(head, body)
     }
     return sorted(
-        [head for head, _ in found if roots.get(head.id, head.id) in chosen], key=lambda head: head.key
+        [head for head, _ in found if roots.get(head.id, head.id) in chosen],
+        key=lambda head: (head.created, head.key),
     )
 
 
