@@ -1,21 +1,16 @@
 import re
 from contextlib import suppress
-from itertools import chain, repeat
 
 import pytest
 
-from tests.browser import browser, page, screenshot  # noqa: F401
-from tests.scripted import asks, assistant, chunk, exchange, result, summarising, user
+from tests.browser import screenshot
+from tests.scripted import asks, assistant, exchange, result, summarising, user
 from tests.shared_data import shared
 from tests.store.test_rebuilding import wander
+from tests.viewer.pages import HOSTILE, chosen, go_to, sent_texts, tallied, texts_of
 from turnlog import Compacted, Compaction, LayeredCompactor, Message, Store
 from turnlog.importers import import_files
 from turnlog.viewer import render
-
-HOSTILE = (
-    "</script><script>window.broken = 1</script><!--<script> </title></style>"
-    "<img src=x onerror='window.broken=1'> {{ 7 * 7 }} &amp; \u2028 \\u003c"
-)
 
 
 @pytest.fixture
@@ -24,79 +19,14 @@ def target():
     return ":memory:"
 
 
-@pytest.fixture
-def show(page, tmp_path):  # noqa: F811
-    """Opens a conversation's page. It may ask for no file but itself, and may log no error."""
-    path, noise = tmp_path / "page.html", []
-    page.on("request", lambda request: request.url.startswith(path.as_uri()) or noise.append(request.url))
-    page.on("console", lambda message: noise.append(message.text))
-
-    def show(chat, fragment=""):
-        path.write_text(render(chat), encoding="utf-8")
-        page.goto("about:blank")
-        page.goto(path.as_uri() + fragment)
-        return page
-
-    yield show
-    assert not noise
-
-
-@pytest.fixture
-def story():
-    """Sixteen turns with every kind of compaction, a failure of each kind, an edit and an exclusion."""
-    summaries = chain(["First summary.", ""], repeat("Later summary."))
-    compactor = LayeredCompactor(700, max_tool_result_chars=200, summarize=lambda request: next(summaries))
-    with Store(":memory:", compaction=compactor) as store:
-        chat, turn = store.conversation("story"), None
-        for n in range(16):
-            with chat.turn(f"Question {n}", replace=turn.id if n == 9 else None) as turn:
-                if n == 3:
-                    with suppress(TimeoutError), turn.call(model="m") as call:
-                        call.feed(chunk("Half a"))
-                        raise TimeoutError("the provider hung up")
-                with turn.call(model="m", system="Be brief.") as call:
-                    call.complete(asks(f"c{n}", order=n))
-                with turn.tool(f"c{n}") as tool:
-                    tool.complete(f"Result {n}. " + "data " * 120)
-                with turn.call(model="m", system="Be brief.") as call:
-                    call.complete(assistant(f"Answer {n}"))
-            if n == 12:
-                chat.exclude(chat.history()[-1].id)
-        yield chat
-
-
-def go_to(tab, number):
-    tab.keyboard.press("g")
-    tab.keyboard.type(f"{number}\n")
-
-
-def chosen(tab):
-    return tab.inner_text("#call h3")
-
-
-def sent_texts(tab):
-    return tab.evaluate(
-        """[...document.querySelectorAll("#sent .body")].map((body) =>
-            [...body.querySelectorAll(".text, pre")].map((text) => text.textContent).join(""))"""
-    )
-
-
-def texts_of(messages):
-    return ["".join(part.text for part in Message.of(message).parts) for message in messages]
-
-
-def tallied(tab):
-    return {fate: int(n) for n, fate in map(str.split, tab.locator("#tally .chip").all_text_contents())}
-
-
 def test_each_call_shows_what_replay_and_explain_give(show, story):
     tab = show(story)
     for number, call in enumerate(story.calls(), 1):
         go_to(tab, number)
         assert chosen(tab) == f"Call {number}"
+        assert tallied(tab) == story.explain(call.id).counts
         if call.purpose == "reply":
             assert sent_texts(tab) == texts_of(story.replay(call.id)["messages"])
-            assert tallied(tab) == story.explain(call.id).counts
 
 
 def test_fates_agree_with_explain_through_edits_translations_and_removals(show, chat):
@@ -279,7 +209,7 @@ def test_stored_text_stays_text(show, store):
     assert tab.evaluate("[window.broken, document.images.length, document.scripts.length]") == [None, 0, 2]
 
 
-def test_the_policy_stops_what_the_page_did_not_bring(page, chat, tmp_path):  # noqa: F811
+def test_the_policy_stops_what_the_page_did_not_bring(page, chat, tmp_path):
     exchange(chat, "one", "first")
     path = tmp_path / "page.html"
     path.write_text(render(chat).replace("</body>", "<script>window.broken = 1</script>"), encoding="utf-8")
@@ -313,12 +243,12 @@ def test_imported_logs_show_the_context_before_each_step(show):
         for info in store.conversations():
             chat = store.conversation(info.id)
             tab = show(chat)
-            last = chat.rebuild(None).calls[-1]
+            last = (steps := chat.rebuild(None).calls)[-1]
             positions = tab.evaluate(
                 "[...document.querySelectorAll('#sent .row')].map((r) => +r.dataset.position)"
             )
             assert positions == [message.position for message in chat.context(last.position - 1).messages]
-            assert chosen(tab).startswith("Step")
+            assert chosen(tab) == f"Step {len(steps)}"
             tab.keyboard.press("2")
             tab.keyboard.press("3")
 

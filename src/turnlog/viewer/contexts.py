@@ -5,12 +5,21 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import filterfalse
 
-from turnlog.log.events import CallHeader, CompactionHeader, MessageHeader, Receipt, TurnHeader
+from turnlog.log.events import (
+    CallHeader,
+    CompactionHeader,
+    Manifest,
+    MessageHeader,
+    Receipt,
+    Spans,
+    TurnHeader,
+    manifest_of,
+)
 from turnlog.log.outline import Outline
 from turnlog.log.receipts import receipt_chain
 from turnlog.projections.fates import Fate, Fates
 from turnlog.values import Json
-from turnlog.viewer.lists import PackedLists
+from turnlog.viewer.lists import PackedLists, shared_length
 from turnlog.viewer.window import Window
 
 # Each fate with a packed list of messages. A later group overrides an earlier.
@@ -35,7 +44,9 @@ class Contexts:
         self._branch = _Branch(self._outline, window.first)
         self._base: tuple[int, list[int]] = (0, [])  # the last reply call, and its history
         self._start = -1  # the manifest that `_stated` and `_groups` are for
-        self._stated: list[int] = []
+        self._spans: Spans = ()  # the manifest's
+        self._stated: list[int] = []  # what they cover
+        self._lengths = [0]  # of `_stated`, before each span and after the last
         self._groups: Groups = []
         self._grounds: object = None  # all that `_groups` depends on
 
@@ -88,9 +99,13 @@ class Contexts:
 
     def _begin(self, start: int) -> None:
         """Work out the fates at a manifest. They hold until the next, and mostly outlive a regeneration."""
-        self._start, self._stated = start, self._outline.context(start)
+        self._start = start
+        self._restate(manifest_of(self._outline[start]) if start else None)
         self._branch.move_to(start)
         history, erased = self._branch.messages, self._outline.erasers
+        if self._stated == history and not erased:
+            self._grounds, self._groups = None, []
+            return
         plain = set(self._stated).intersection(history).difference(erased)
         others = list(filterfalse(plain.__contains__, history))
         grounds = others, set(self._stated) - plain, bisect_right(self._removals, start)
@@ -100,6 +115,16 @@ class Contexts:
                 grounds,
                 self._grouped("context", [(p, fates.fate(p)) for p in others]),
             )
+
+    def _restate(self, manifest: Manifest | None) -> None:
+        """Each branch point adds a span to all later manifests, so only the spans that differ are read."""
+        spans = manifest.spans if manifest else ()
+        shared = shared_length(self._spans, spans)
+        del self._stated[self._lengths[shared] :], self._lengths[shared + 1 :]
+        for span in spans[shared:]:
+            self._stated += self._outline.covered([span])
+            self._lengths.append(len(self._stated))
+        self._spans = spans
 
     def _history(self, receipt: Receipt) -> list[int]:
         """What a receipt lists, with gaps as in `with_gaps`. A call before the page holds nothing of it."""

@@ -1,10 +1,18 @@
 """Many similar lists of numbers, packed so that the page's size does not grow with their total length."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import compress, count
 from operator import ne
 
 _Packed = tuple[int, int, list[tuple[int, int]]]  # an earlier list, how much of it to keep, ranges to add
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many leading items are the same in both."""
+    length = min(len(one), len(other))
+    if one[:length] == other[:length]:
+        return length
+    return next(compress(count(), map(ne, one, other)))
 
 
 class PackedLists:
@@ -19,7 +27,7 @@ class PackedLists:
         number, last = self._last.get(series, (0, []))
         if not items or items == last:
             return number if items else 0
-        shared = next(compress(count(), map(ne, last, items)), min(len(last), len(items)))
+        shared = shared_length(last, items)
         ranges: list[tuple[int, int]] = []
         for item in items[shared:]:
             start = ranges.pop()[0] if ranges and ranges[-1][1] == item else item

@@ -34,7 +34,8 @@ function goTo(name) {
   const isShown = name[0] === "@" ? position <= data.events : [...data.messages, ...data.turns].some(isIt);
   const wasAskedFor = new URLSearchParams(location.search).get("at") === String(position);
   notify("");
-  if (call) openCall(call);
+  // A step has the id and the position of its first message, so those lead to the message too.
+  if (call && (call.purpose !== "implied" || !position)) openCall(call);
   else if (failure) goToFailure(failure);
   else if (compaction) openCompaction(compaction);
   else if (position && position <= data.events && !isOnPage(position) && !wasAskedFor) goToPage(position, name);
