@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any
 from urllib.parse import urlencode
@@ -11,8 +11,6 @@ import msgspec
 from msgspec import Struct
 
 from turnlog.errors import InvalidOptions, shown
-
-FILTERS = ("owner", "labels", "since", "until")
 
 
 class Response(Struct, frozen=True):
@@ -41,8 +39,7 @@ class Query(dict[str, str]):
 
     def selection(self) -> dict[str, Any]:
         """The filters, as the keyword arguments of the store's methods."""
-        readers = {"owner": str, "labels": _labels, "since": _day, "until": _day}
-        return {name: readers[name](self[name]) for name in FILTERS if name in self}
+        return {name: read(self[name]) for name, read in FILTERS.items() if name in self}
 
     def address(self, route: str, **changes: object) -> str:
         """Of another page under the same filters."""
@@ -68,3 +65,6 @@ def _day(text: str) -> date:
         return date.fromisoformat(text)
     except ValueError:
         raise InvalidOptions(f"the date is {shown(text)}, and must be like 2026-01-31") from None
+
+
+FILTERS: dict[str, Callable[[str], object]] = {"owner": str, "labels": _labels, "since": _day, "until": _day}

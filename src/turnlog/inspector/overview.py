@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -22,7 +22,7 @@ from turnlog.viewer.window import log_of
 
 PAGE = 25  # rows
 _MOST_HITS = 1000
-_OPENING = 6  # the events among which a conversation's first words are looked for
+_OPENING = 8  # the events among which a conversation's first words are looked for
 _SLOW = 2  # seconds, after which a page tells how to make it quicker
 _GROUPS = ("model", "owner", "purpose")
 
@@ -47,7 +47,7 @@ def search(store: Store, query: Query) -> Response:
 
 
 def failures(store: Store, query: Query) -> Response:
-    words = query.selection() | {"kind": query.get("kind")}
+    words: dict[str, Any] = query.selection() | {"kind": query.get("kind")}
     found = store.failures(**words, limit=PAGE + 1, after=query.get("after"))
     names = _names(store, [failure.conversation for failure in found])
     return _page("failures", query, failures=found[:PAGE], names=names, more=_next(found))
@@ -85,13 +85,18 @@ def _names(store: Store, ids: list[str]) -> dict[str, str]:
 
 
 def _opening(store: Store, id: str) -> str:
-    """A user's first words, which stand for a title."""
+    """The words that the first reply answered stand for a title. Programs put their own before those."""
+    words = ""
     with unless_damaged():
         log = log_of(store.conversation(id)).without_files()
         for record in forwards(log, 1, min(_OPENING, log.head.position)):
-            if type(header := record.header) is MessageHeader and header.role == "user":
-                return preview(as_message(header, record.body))
-    return ""
+            if type(header := record.header) is not MessageHeader:
+                continue
+            if header.role == "user":
+                words = preview(as_message(header, record.body))
+            elif words and header.role == "assistant":
+                break
+    return words
 
 
 def _page(name: str, query: Query, **values: object) -> Response:
