@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from turnlog import Failure, Part
 from turnlog.log import lifecycle
 from turnlog.log.events import (
+    BaseHeader,
     CompactionHeader,
-    Header,
     MessageHeader,
     Record,
     ToolHeader,
@@ -82,7 +82,7 @@ class Failures:
     def _note(
         self,
         place: tuple[int, int],
-        header: Header,
+        header: BaseHeader,
         kind: str,
         status: str,
         error: Failure | None,

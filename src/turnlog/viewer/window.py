@@ -12,7 +12,7 @@ from msgspec import Struct
 from turnlog import Conversation, TranscriptTurn, as_async
 from turnlog.engine import reading
 from turnlog.log.branches import backwards, begins_turn, branch_spans
-from turnlog.log.events import Header, MessageHeader, Record, Span, WorkHeader
+from turnlog.log.events import BaseHeader, Header, MessageHeader, Record, Span, WorkHeader
 from turnlog.log.outline import Outline
 from turnlog.log.spans import SpanIndex, forwards
 from turnlog.projections.reader import Log
@@ -61,7 +61,7 @@ class Window:
     def is_whole(self) -> bool:
         return not (self.earlier or self.has_later)
 
-    def owns(self, header: Header) -> bool:
+    def owns(self, header: BaseHeader) -> bool:
         """Whether an event, or the work that it ends, began on this page."""
         return self.first <= (getattr(header, "start", 0) or header.seq) <= self.last
 
