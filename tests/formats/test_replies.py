@@ -297,3 +297,18 @@ def test_a_tools_image_follows_its_chat_completions_result(store):
     *_, answer, seam, moved = chat.context().render()["messages"]
     assert seam["role"] == "assistant"  # some servers refuse a user's message right after a result
     assert (answer["content"], moved["content"][-1]) == ("shot", image)
+
+
+@pytest.mark.parametrize(
+    ("format", "empty"),
+    [
+        ("openai-chat", {"choices": [{"message": {"role": "assistant", "content": None}}]}),
+        ("anthropic", {"type": "message", "role": "assistant", "content": [], "stop_reason": None}),
+        ("openai-responses", {"object": "response", "output": []}),
+    ],
+)
+def test_a_response_with_no_content_and_no_stop_reason_is_no_success(store, format, empty):
+    chat = store.conversation("c", format=format)
+    with refused("PROVIDER_ERROR", "empty"), chat.turn("Hi") as turn, turn.call(model="m") as call:
+        call.complete(empty)
+    assert [info.status for info in chat.calls()] == ["error"]

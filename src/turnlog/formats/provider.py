@@ -26,14 +26,16 @@ class ProviderFormat(Format):
 
     def reply(self, response: Json) -> Reply:
         self.check(response)
-        return self.judged(self._read_reply(response))
+        is_whole = not response.keys().isdisjoint(("choices", "stop_reason", "object"))
+        return self.judged(self._read_reply(response), needs_stop_reason=is_whole)
 
     def assembler(self) -> Assembler:
         return _Checked(self, self._assembler())
 
-    def judged(self, reply: Reply) -> Reply:
+    def judged(self, reply: Reply, *, needs_stop_reason: bool = False) -> Reply:
         """The reply, as a failure if it was blocked or malformed and holds nothing to show or to answer."""
-        if reply.error or ending_of(reply.stop_reason) not in ("blocked", "tools"):
+        is_malformed = needs_stop_reason and not reply.stop_reason  # only a bare message may lack one
+        if reply.error or not (is_malformed or ending_of(reply.stop_reason) in ("blocked", "tools")):
             return reply
         for part in (part for body in reply.bodies for part in self.read(body)[1]):
             if part.kind != "thinking" and (part.kind != "text" or part.text.strip()):
