@@ -102,7 +102,8 @@ class Race:
 
     def read(self, chat, rng):
         assert_valid(chat.context().render(), "openai-chat")
-        assert self.stores[0].verify(self.name).problems == []
+        problems = self.stores[0].verify(self.name).problems
+        assert problems == [], problems
 
     def check(self, cold):
         """What must hold in whatever order the steps fell."""
