@@ -27,7 +27,13 @@ _DATA: dict[str, _Route] = {
     "request": conversation.request,
     "hits": conversation.hits,
 }
-_STATUS = {"NOT_FOUND": 404, "REDACTED": 410, "INVALID_OPTIONS": 400, "LIMIT_EXCEEDED": 400}
+_STATUS = {
+    "NOT_FOUND": 404,
+    "REDACTED": 410,
+    "INVALID_OPTIONS": 400,
+    "LIMIT_EXCEEDED": 400,
+    "INVALID_MESSAGE": 422,
+}
 _REFUSED = Response(b"Open the address that `turnlog serve` printed.\n", "text/plain", 403)
 _HEADERS = {
     "Cache-Control": "no-store",
