@@ -3,6 +3,7 @@
 import pytest
 
 from tests.formats.validity import assert_valid
+from tests.scripted import refused
 from turnlog import LayeredCompactor, Store, Summary, TurnlogError, Usage
 
 HI, HELLO = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}
