@@ -1,6 +1,8 @@
 """Every feature through every interface, at a usual size and at ten times that."""
 
+import base64
 import inspect
+import os
 import subprocess
 import sys
 import time
@@ -8,10 +10,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import httpx2
+import openai
 
 from benchmarks.against_peers import NewTarget
 from benchmarks.workload import Workload, figure, table
-from turnlog import AsyncStore, LayeredCompactor, Store
+from turnlog import AsyncStore, AutoCompactor, LayeredCompactor, Store
 
 SIZES = (1000, 10_000)
 FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
@@ -41,6 +47,23 @@ async def reply(chat: Any, chunks: int = 0) -> Any:
     return call
 
 
+def instant_client(kind: type[Store | AsyncStore]) -> Any:
+    answer = {"choices": [{"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}]}
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=answer))
+    sdk, http = (openai.OpenAI, httpx2.Client) if kind is Store else (openai.AsyncOpenAI, httpx2.AsyncClient)
+    return sdk(api_key="none", base_url="http://127.0.0.1/v1", http_client=http(transport=transport))
+
+
+async def send(chat: Any, client: Any) -> Any:
+    async with AsyncExitStack() as stack:
+        return await done((await entered(stack, chat.turn("And then?"))).send(client, model="m"))
+
+
+def with_file(size: int) -> Any:
+    data = "data:application/pdf;base64," + base64.b64encode(os.urandom(size)).decode()
+    return {"role": "user", "content": [{"type": "file", "file": {"filename": "a.pdf", "file_data": data}}]}
+
+
 async def through_api(
     kind: type[Store | AsyncStore], new_target: NewTarget, work: Workload, size: int
 ) -> Times:
@@ -67,11 +90,32 @@ async def through_api(
             await timed(f"First render of {format}", lambda chat=native, format=format: render(chat, format))
         call = await timed("A turn", lambda: reply(chat))
         await timed("A turn that streams as many chunks", lambda: reply(other.conversation("streamed"), size))
+        client = instant_client(kind)
+        await timed("A turn through `send`", lambda: send(chat, client))
         await timed("Replay", lambda: chat.replay(call.id))
+        await timed("Raw replay", lambda: chat.replay(call.id, raw=True))
         await timed("Explain", lambda: chat.explain(call.id))
         await timed("Whole transcript", chat.transcript)
         await timed("Page of 20 turns", lambda: chat.transcript(limit=20))
         await timed("List", lambda: store.conversations(owner="u", limit=20))
+        await timed("Label", lambda: chat.update(labels={"tenant": "acme"}))
+        first = (await done(chat.events()))[0].id
+        await timed("Annotate", lambda: chat.annotate(first, rating=1))
+        await timed("First report, which catalogues", lambda: store.usage(by=["model", "day"]))
+        await timed("Usage", lambda: store.usage(by=["model", "label:tenant"]))
+        await timed("Calls", lambda: store.calls(owner="u", limit=20))
+        await timed("Failures", lambda: store.failures(owner="u", limit=20))
+        await timed("Changes", lambda: store.changes(timeout=0))
+        await timed(
+            "Export as openai-chat", lambda: store.export_calls(format="openai-chat", everything=True)
+        )
+        mirrored = other.conversation("mirrored")
+        await done(mirrored.mirror(history[:-4]))
+        await timed("Mirror four more", lambda: mirrored.mirror(history))
+        holder, message = other.conversation("files", owner="u"), with_file(size * 1000)
+        await timed("Store a file of as many KB", lambda: holder.append(message))
+        part = (await done(holder.transcript())).turns[0].parts[0]
+        await timed("Fetch that file", lambda: holder.file(part.id))
         await timed("First search, which indexes", lambda: store.search("object", owner="u"))
         await timed("Search", lambda: store.search("function call", owner="u"))
         blocks = await timed("Export", lambda: store.export(everything=True))
@@ -79,12 +123,31 @@ async def through_api(
         await timed("Verify", store.verify)
         compactor = LayeredCompactor(max_tokens=30_000, summarize=lambda request: "A summary.")
         await timed("Rebuild", lambda: chat.rebuild(compactor, each=lambda call: None))
-        await timed("Fork", lambda: chat.fork("fork"))
+        fork = await timed("Fork", lambda: chat.fork("fork"))
+        await timed("Fork for another owner", lambda: chat.fork("shared", owner="v"))
+        fork.set_compaction(AutoCompactor(30_000, summarize=lambda request: "A summary."))
+        await timed("Compact with `AutoCompactor`", fork.compact)
         chat.set_compaction(compactor)
         await timed("Compact", chat.compact)
-        first = (await done(chat.events()))[0].id
+        await done(store.erase(conversation="fork"))
         await timed("Redact", lambda: chat.redact(first))
+        await timed("Erase", lambda: store.erase(conversation="c"))
+        await timed("Vacuum", store.vacuum)
     return times
+
+
+def first_page(target: str) -> float:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "turnlog", "serve", target, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            assert server.stdout
+            build_opener(ProxyHandler({}), HTTPCookieProcessor()).open(
+                server.stdout.readline().strip()
+            ).read()
+            return (time.perf_counter() - start) * 1000
+        finally:
+            server.terminate()
 
 
 async def through_commands(new_target: NewTarget, work: Workload, size: int, folder: Path) -> Times:
@@ -97,6 +160,11 @@ async def through_commands(new_target: NewTarget, work: Workload, size: int, fol
     commands = {
         **{f"Translate to {format}": ["context", target, "c", "--format", format] for format in FORMATS[1:]},
         "Replay": ["replay", target, "c"],
+        "Raw replay": ["replay", target, "c", "--raw"],
+        "Usage": ["usage", target, "--by", "model,day"],
+        "Failures": ["failures", target],
+        "Changes": ["changes", target],
+        "Export as openai-chat": ["export", target, "--everything", "--as", "openai-chat"],
         "Explain": ["explain", target, "c"],
         "Whole transcript": ["transcript", target, "c"],
         "Page of 20 turns": ["transcript", target, "c", "--limit", "20"],
@@ -108,8 +176,9 @@ async def through_commands(new_target: NewTarget, work: Workload, size: int, fol
         "Rebuild": ["rebuild", target, "--policy", "layered:max_tokens=30000", "--summary-words", "200"],
         "Viewer": ["view", target, "c", "--output", str(folder / "view.html")],
         "Redact": ["redact", target, "c", first, "--yes"],
+        "Erase": ["erase", target, "c", "--yes"],
     }
-    times = {}
+    times = {"Inspector, to its first page": first_page(target)}
     for name, arguments in commands.items():
         start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "turnlog", *arguments], check=True, stdout=subprocess.DEVNULL)
@@ -126,7 +195,8 @@ async def run(targets: Mapping[str, NewTarget], work: Workload, folder: Path) ->
             "async": lambda size, new=new: through_api(AsyncStore, new, work, size),
             "command": lambda size, new=new: through_commands(new, work, size, folder),
         }
-        await ways["sync"](40)  # so that no row pays for an import
+        for way in ("sync", "async"):
+            await ways[way](40)  # so that no row pays for an import
         for way, measure in ways.items():
             columns[f"{backend} {way}"] = [await measure(size) for size in SIZES]
     names = dict.fromkeys(name for small, _ in columns.values() for name in small)
