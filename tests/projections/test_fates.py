@@ -1,7 +1,7 @@
 """What became of each message, with no database."""
 
 from tests.headers import HandLog
-from turnlog.log.events import ExcludeHeader, Manifest, RedactHeader, Stamp
+from turnlog.log.events import ExcludeHeader, Manifest, Receipt, RedactHeader, Stamp
 from turnlog.projections.fates import Fates
 
 SUMMARY = Stamp("attempt", "summary")
@@ -63,5 +63,6 @@ def test_a_request_holds_what_it_lists_translates_or_quotes():
     translation = log.derive(translated, text="trois")
     fates = Fates(log, log.outline)
 
-    assert fates.left_out(context, [edit, translation, listed]) == {absent}
-    assert fates.left_out(context, [listed]) == {absent, quoted, translated}
+    assert fates.in_request(context, Receipt(""), [edit, translation, listed]) == {absent: "dropped"}
+    left_out = fates.in_request(context, Receipt(""), [listed])
+    assert left_out == dict.fromkeys([absent, quoted, translated], "dropped")
