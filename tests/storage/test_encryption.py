@@ -138,6 +138,24 @@ def test_a_store_that_exists_is_encrypted_as_it_opens(target):
         assert (store.verify().heads, streamed(store)) == (heads, ["marmalade"])
 
 
+def test_a_rival_that_encrypts_a_file_first_loses_nothing(target, monkeypatch):
+    with Store(target) as plain:
+        call = fill(plain)
+    backend = open_backend(target, readonly=False)
+    read = backend.file
+
+    def overtaken(id):
+        Store(target, encryption_key=KEY).close()
+        return read(id)
+
+    monkeypatch.setattr(backend, "file", overtaken)
+    Store(backend, encryption_key=KEY).close()
+    assert len(stored_sizes(target)) == 1
+    with Store(target, encryption_key=KEY) as store:
+        check(store, call)
+        assert store.verify().ok
+
+
 def test_encrypting_goes_on_after_an_interruption(target, monkeypatch):
     with Store(target) as plain:
         plain.conversation("first").append(with_files(PDF))

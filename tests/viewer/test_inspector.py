@@ -63,7 +63,9 @@ def test_the_command_prints_its_address_and_reads_an_encrypted_store(target):
         exchange(store.conversation("c"), "A kettle, please", "Here")
     command = [sys.executable, "-m", "turnlog", "serve", target]
     environment = os.environ | {"TURNLOG_ENCRYPTION_KEY": key}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+    # A process that was started in the background ignores SIGINT, and so would its child.
+    options = {"env": environment, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
         try:
             url = server.stdout.readline().strip()
             assert urlsplit(url).hostname == "127.0.0.1"

@@ -46,5 +46,6 @@ def whole_row(reader: RowReader, head: Head, row: Row) -> Row:
         body = filled(reader, skeleton_of(reader, head, row.seq, row.body))
         return replace(row, salt=reader.codec.plain_salt(row.salt), body=body)
     except Unreadable:
-        # A redaction may have taken the body, and its files with it, since the row was read.
-        return next((now for now in reader.rows(head, row.seq, row.seq) if not now.body), row)
+        # Since the row was read, its body may have been redacted or encrypted, and its files gone with it.
+        changed = [now for now in reader.rows(head, row.seq, row.seq) if now.body != row.body]
+        return whole_row(reader, head, changed[0]) if changed else row
