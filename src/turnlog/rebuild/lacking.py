@@ -113,8 +113,10 @@ class Losses:
         before, after = log.state(position - 1).messages, log.state(position).messages
         known = self._names
         self._names = {m.position: known.get(m.position) or names_in(_text(m)) for m in after}
-        gone = (known.get(m.position) or names_in(_text(m)) for m in before if m.position not in self._names)
-        names = set[str]().union(*gone).difference(*self._names.values())
+        gone = [message for message in before if message.position not in self._names]
+        # Messages share most of their words, so those not yet read are read as one text.
+        names = names_in("\n".join([_text(m) for m in gone if m.position not in known]))
+        names = names.union(*(known.get(m.position, ()) for m in gone)).difference(*self._names.values())
         self._taken |= names
         return names
 
