@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from turnlog import Store, TurnlogError
+from turnlog.log import bodies
 
 SPELLINGS = {
     "compact": lambda body: json.dumps(body, separators=(",", ":"), ensure_ascii=False),
@@ -92,3 +94,28 @@ def test_what_format_1_stored_replays_as_bytes(tmp_path):
                 except TurnlogError as error:
                     assert error.code == "REDACTED"
     assert replayed
+
+
+def test_any_body_is_laid_out_again_as_it_was():
+    """Keys come twice, values repeat the history, and spacing varies."""
+    rng = random.Random(1)
+
+    def value(depth=0):
+        kind = rng.randrange(3 if depth < 3 else 1)
+        if kind == 0:
+            return rng.choice([0, "a", "x\ny", '"messages":[', "the history goes here"])
+        if kind == 1:
+            return [value(depth + 1) for _ in range(rng.randrange(3))]
+        return {rng.choice(["messages", "a"]): value(depth + 1)}
+
+    for _ in range(3000):
+        history, (comma, colon) = value(), rng.choice([(",", ":"), (",", ":"), (", ", ": "), (",\n", ":")])
+        names = rng.sample(["a", "b", "messages"], rng.randrange(3))
+        members = [("messages", history), *((name, rng.choice([history, value()])) for name in names)]
+        rng.shuffle(members)
+        spelt = [f'"{name}"{colon}{json.dumps(held, separators=(comma, colon))}' for name, held in members]
+        body = ("{" + comma.join(spelt) + "}").encode()
+        layout, fields, items = bodies.take_apart(body, "messages")
+        assert bodies.laid_out(layout, fields, items or []) == body
+        last = dict(members)["messages"]
+        assert (items and [json.loads(item) for item in items]) == (last if isinstance(last, list) else None)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnlog.api.call import AsyncCall
 from turnlog.commands import recorded_requests, recording
 from turnlog.commands.aligning import is_request
-from turnlog.commands.outgoing import Outgoing, is_callers
+from turnlog.commands.outgoing import Outgoing, has_callers
 from turnlog.engine.work import Parent
 from turnlog.errors import TurnlogError
 from turnlog.formats.base import Rendering
@@ -81,7 +81,7 @@ class RecordedCall(AsyncCall, Observer):
             stored = stored[-len(sent.history) :]
         request = recorded_requests.spelled(log, state, memo, sent, stored)
         # What stands for no stored message may quote any, and must then be erased with any.
-        is_known = request.is_layout_bare and request.items and not any(map(is_callers, request.items))
+        is_known = request.is_layout_bare and request.items and not has_callers(request.items)
         rendered = request if is_known else Outgoing(sent.format, sent.fields, request.items)
         self._draft = recording.Draft(sent.format, state, memo, Rendering([], [], []), rendered, request)
         self._recorded = request

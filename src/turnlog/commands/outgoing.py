@@ -185,6 +185,10 @@ def is_callers(item: Message) -> bool:
     return isinstance(item.header, DerivedHeader) and item.header.edited
 
 
+def has_callers(items: Sequence[Message]) -> bool:
+    return any(is_callers(item) for item in items if not item.header.n)  # only originals are numbered
+
+
 def large_fields(format: Format) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the system prompt, and of the tools."""
     return tuple({"system", *format.system_fields}), ("tools",)

@@ -6,7 +6,10 @@ A body is its fields and then its history, as compact JSON. One that was written
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -27,6 +30,7 @@ Parts = tuple[Layout, dict[str, Raw], list[bytes] | None]  # of a body: its layo
 
 split_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_items = msgspec.json.Decoder(list[Raw]).decode
+_STAND_IN = b'"the history goes here"'
 
 # An export has one event on each line, so line breaks between values are stored as other white space.
 _STORED = {b"\t": b"\t  ", b"\n": b"\t \t", b"\r": b"\t\t "}
@@ -61,6 +65,32 @@ def laid_out(layout: Layout, fields: Mapping[str, Raw], items: Sequence[bytes]) 
 
 def take_apart(body: bytes, history: str) -> Parts:
     """A body's layout, fields and history, each as it is stored. The history is `None` if it is no list."""
+    # The history is nearly all of a body. If it is compact, it is read once and the rest without it.
+    items = _history_of(body, history)
+    compact = b",".join(items)
+    start = body.find(b"[%b" % compact[:64]) + 1
+    if items and start and body.startswith(compact, start):
+        rest = body[:start] + _STAND_IN + body[start + len(compact) :]
+        with suppress(msgspec.DecodeError):
+            layout, fields, left = _taken_apart(rest, history)
+            if left == [_STAND_IN] and rest.count(_STAND_IN) == 1 and Slot(separator=",") in layout:
+                return layout, fields, _on_their_lines(items, compact)
+    return _taken_apart(body, history)
+
+
+def _history_of(body: bytes, history: str) -> list[bytes]:
+    try:
+        return list(map(bytes, _history_decoder(history).decode(body).items))
+    except msgspec.ValidationError:
+        return []
+
+
+@cache
+def _history_decoder(history: str) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(msgspec.defstruct("Body", [("items", list[Raw])], rename={"items": history}))
+
+
+def _taken_apart(body: bytes, history: str) -> Parts:
     layout: Layout = []
     fields, items, at = {}, None, 0
     for name, raw in split_fields(body).items():
@@ -78,9 +108,11 @@ def take_apart(body: bytes, history: str) -> Parts:
             layout += _history_layout(value, items or []) if is_history else [Slot(name)]
             at = start + len(value)
     layout.append(body[at:].decode())
-    if items and any(space in body for space in _STORED):
-        items = [_on_one_line(item) for item in items]
-    return layout, fields, items
+    return layout, fields, items and _on_their_lines(items, body)
+
+
+def _on_their_lines(items: list[bytes], within: bytes) -> list[bytes]:
+    return list(map(_on_one_line, items)) if any(space in within for space in _STORED) else items
 
 
 def _history_layout(history: bytes, items: list[bytes]) -> Layout:
