@@ -187,6 +187,10 @@ def is_citus(connection):
     return bool(connection.run(citus.IS_INSTALLED))
 
 
+def is_on_citus(target):
+    return "://" in str(target) and bool(sql(target, citus.IS_INSTALLED))
+
+
 def any_server(**settings):
     """The server that `TURNLOG_TEST_POSTGRES` names, or else a new one with these settings."""
     url = os.environ.get("TURNLOG_TEST_POSTGRES")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.postgres import is_on_citus
 from tests.scripted import refused, user
 from turnlog import Store
 
@@ -46,7 +47,7 @@ def test_a_missing_value_is_refused(store, attempt, missing):
     assert len(store.conversations()) == 4
 
 
-def test_an_export_needs_one_kind_of_selection(store):
+def test_an_export_needs_one_kind_of_selection(store, target):
     for ids, options in [
         ([], {}),
         ([], {"everything": "false"}),
@@ -55,7 +56,10 @@ def test_an_export_needs_one_kind_of_selection(store):
     ]:
         with refused("INVALID_OPTIONS", "everything=True"):
             list(store.export(*ids, **options))
-    assert held_by(store.export(everything=True)) == ["a1", "b1", "shared", "a2"]
+    found, oldest_first = held_by(store.export(everything=True)), ["a1", "b1", "shared", "a2"]
+    # A cluster exports everything worker by worker.
+    in_order = sorted if is_on_citus(target) else list
+    assert in_order(found) == in_order(oldest_first)
 
 
 def test_an_owner_narrows_export_and_verify(store):
