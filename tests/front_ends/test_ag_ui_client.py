@@ -54,6 +54,7 @@ async def test_a_call_that_broke_off_never_ends_as_a_call(achat, page):
 
 async def test_a_queued_message_takes_its_place_and_a_replaced_reply_goes(achat, page):
     async def leak(turn):
+        await page.until("MESSAGES_SNAPSHOT")  # or the reply may come whole in that, and never stream
         await speak(achat, turn, Say("Mail bob@example.com"))
         await page.until("TEXT_MESSAGE_END")
         await achat.mirror([(await achat.history())[0].body, assistant("Mail [hidden]")])

@@ -63,7 +63,7 @@ def go_to(tab, number):
 
 
 def chosen(tab):
-    return tab.inner_text("#call h3")
+    return drawn(tab).inner_text("#call h3")
 
 
 def sent_texts(tab):
@@ -93,3 +93,9 @@ def failures(tab):
     return tab.locator("#failures .entry").evaluate_all(
         "(all) => all.map((one) => [one.querySelector('h3').textContent, one.lastChild.textContent])"
     )
+
+
+def drawn(tab):
+    """The tab after its next frame. Until then, rows that have just come into sight have no inner text."""
+    tab.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    return tab

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.scripted import asks, assistant, exchange, result, summarising, user
 from tests.shared_data import shared
-from tests.viewer.pages import chosen, failures, go_to, raw_request, tallied
+from tests.viewer.pages import chosen, drawn, failures, go_to, raw_request, tallied
 from turnlog import LayeredCompactor, Store
 from turnlog.cli import main
 from turnlog.importers import import_files
@@ -60,7 +60,7 @@ def test_an_imported_logs_tool_errors_are_failures_that_lead_to_their_calls(show
     found = failures(tab)
     assert len(found) == 7 and found[1][0] == "Tool Bash" and "has no upstream branch" in found[1][1]
     tab.click("#failures h3 button >> nth=1")
-    assert chosen(tab) == "Step 41" and "git push" in tab.inner_text(".found")
+    assert chosen(tab) == "Step 41" and "git push" in drawn(tab).inner_text(".found")
 
 
 def test_a_killed_workers_turn_and_call_are_failures(show, tmp_path):
@@ -93,16 +93,19 @@ def test_code_reads_as_written_and_parallel_results_name_their_calls(show, chat)
     tab = show(chat)
     tab.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
 
-    assert tab.locator("#transcript pre").all_inner_texts() == [
+    assert drawn(tab).locator("#transcript pre").all_inner_texts() == [
         *(code, "written", "{}", "red\nnext", "12345678901234567891")
     ]
     assert tab.locator("#transcript pre").first.bounding_box()["height"] > 1000
-    results = tab.locator("#sent .tool summary :is(b, code)").all_inner_texts()
+    results = drawn(tab).locator("#sent .tool summary :is(b, code)").all_inner_texts()
     assert sorted(zip(results[::2], results[1::2], strict=True)) == [
         ("Run result", "r"),
         ("Write result", "w"),
     ]
-    assert tab.inner_text("#sent .field") == "name ada" and tab.inner_text("#sent .cache") == "cache_control"
+    assert (
+        drawn(tab).inner_text("#sent .field") == "name ada"
+        and tab.inner_text("#sent .cache") == "cache_control"
+    )
     assert raw_request(tab) == chat.replay(call.id)
 
 
@@ -115,7 +118,7 @@ def test_brackets_reach_every_compaction_even_with_no_call_between(show, chat):
     tab = show(chat)
     for key, number in zip("]]]][[", (1, 2, 3, 1, 3, 2), strict=True):
         tab.keyboard.press(key)
-        assert tab.inner_text(".entry.current h3") == f"Compaction {number}"
+        assert drawn(tab).inner_text(".entry.current h3") == f"Compaction {number}"
 
 
 def test_the_address_takes_the_numbers_of_turnlog_calls_and_says_when_it_is_wrong(show, store):
@@ -124,7 +127,7 @@ def test_the_address_takes_the_numbers_of_turnlog_calls_and_says_when_it_is_wron
 
     tab = show(chat, "#2")
     assert (chosen(tab), tab.input_value("#number")) == ("Call 2", "2")
-    assert calls[1].id in tab.inner_text("#call")
+    assert calls[1].id in drawn(tab).inner_text("#call")
     go_to(tab, "s1")
     assert chosen(tab) == "Step 1"
     for wrong in ("4", "2-00000000", "%"):
@@ -148,14 +151,14 @@ def test_focus_stays_by_the_chosen_call(show, story):
     go_to(tab, 13)
     tab.keyboard.press("t")
     tab.keyboard.press("Tab")
-    assert "call 13" in tab.inner_text(".row:focus-within")
+    assert "call 13" in drawn(tab).inner_text(".row:focus-within")
 
 
 def test_search_leads_to_the_text(show, story):
     tab = show(story)
     tab.keyboard.press("/")
     tab.keyboard.type("result 7.\n")
-    assert tab.locator("#found mark").all_inner_texts() == ["Result 7."]
+    assert drawn(tab).locator("#found mark").all_inner_texts() == ["Result 7."]
     tab.keyboard.press("Enter")
     expect(tab.locator(".found pre").last).to_be_in_viewport()
-    assert tab.locator(".found pre").last.inner_text().startswith("Result 7.")
+    assert drawn(tab).locator(".found pre").last.inner_text().startswith("Result 7.")

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 from tests.browser import screenshot
 from tests.scripted import asks, assistant, chunk, exchange, summarising, user
 from tests.store.test_rebuilding import wander
-from tests.viewer.pages import HOSTILE, chosen, go_to, raw_request
+from tests.viewer.pages import HOSTILE, chosen, drawn, go_to, raw_request
 from turnlog import Store
 from turnlog.cli import main
 from turnlog.inspector import Inspector
@@ -116,13 +116,13 @@ def test_the_list_pages_and_filters_and_usage_adds_up(store, url, page):
     assert sorted(seen + names(page)) == sorted(f"Chat {n}" for n in range(30))
 
     page.click("text=Usage")
-    assert page.locator(".figures dd").all_inner_texts() == ["≥ $2.50", "2", "2M 0 cached", "0"]
+    assert drawn(page).locator(".figures dd").all_inner_texts() == ["≥ $2.50", "2", "2M 0 cached", "0"]
     assert page.locator("svg rect:not([height='0.0%'])").count() == 3
     screenshot(page, "inspector-usage")
     page.fill("[name=owner]", "bob")
     page.fill("[name=labels]", "tenant=acme, inc, !hold")
     page.click("button")
-    assert page.inner_text(".figures dd >> nth=0") == "$2.50"
+    assert drawn(page).inner_text(".figures dd >> nth=0") == "$2.50"
     page.click("text=Conversations")
     assert names(page) == ["Chat 0", "Chat 10"]
 
@@ -156,7 +156,7 @@ def test_a_turn_is_followed_as_it_runs_and_a_redaction_reaches_the_page(chat, in
         expect(page.locator("#live")).to_be_visible()
         call.feed(chunk(" a time", "stop"))
     expect(page.locator("#live")).to_be_hidden()
-    assert page.locator("#transcript .text").last.inner_text() == "Once upon a time"
+    assert drawn(page).locator("#transcript .text").last.inner_text() == "Once upon a time"
     assert chosen(page) == "Call 1" and page.locator("#transcript details[open]").count() == 1
 
     chat.redact(chat.history()[0].id)
@@ -184,7 +184,7 @@ def test_images_annotations_and_sub_agents(chat, url, page):
     headers = get(page.locator("#transcript .file a").last.evaluate("(link) => link.href"))[2]
     assert headers["Content-Type"] == "application/octet-stream"
     assert headers["Content-Disposition"].startswith("attachment")
-    assert page.inner_text(".annotation") == "rating good"
+    assert drawn(page).inner_text(".annotation") == "rating good"
     page.click("text=Open the sub-agent")
     expect(page.locator("#transcript .text")).to_have_text(["Look closely", "A dot"])
     page.click("header p a")
@@ -200,7 +200,7 @@ def test_stored_text_stays_text_on_every_page(store, url, page):
         raise ValueError(HOSTILE)
     for address in ("usage", "failures", "search?q=kettle", "?since=<img src=x>", ""):
         page.goto(url + address)
-        assert "<img src=x" in page.inner_text("main")
+        assert "<img src=x" in drawn(page).inner_text("main")
         assert page.evaluate("[document.images.length, document.scripts.length]") == [0, 0]
     page.click(".item h2 a")
     assert page.text_content("h1") == HOSTILE

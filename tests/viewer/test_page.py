@@ -7,7 +7,7 @@ from tests.browser import screenshot
 from tests.scripted import asks, assistant, exchange, result, summarising, user
 from tests.shared_data import shared
 from tests.store.test_rebuilding import wander
-from tests.viewer.pages import HOSTILE, chosen, go_to, sent_texts, tallied, texts_of
+from tests.viewer.pages import HOSTILE, chosen, drawn, go_to, sent_texts, tallied, texts_of
 from turnlog import Compacted, Compaction, LayeredCompactor, Message, Store
 from turnlog.importers import import_files
 from turnlog.viewer import render
@@ -95,7 +95,7 @@ def test_a_request_is_shown_as_it_was_changed(show, chat):
             call.complete(assistant("second"))
     tab = show(chat)
 
-    assert "unheard of" in sent_texts(tab)[2] and "temperature 0.5" in tab.inner_text("#fields")
+    assert "unheard of" in sent_texts(tab)[2] and "temperature 0.5" in drawn(tab).inner_text("#fields")
     go_to(tab, 1)
     assert sent_texts(tab) == ["retrieved", "question"]
     assert tab.locator("#sent .rewritten").count() == 1
@@ -112,14 +112,14 @@ def test_a_compaction_lists_what_it_kept_shortened_and_dropped(show, chat):
 
     tab.click("#transcript button.dropped >> nth=0")
 
-    assert tab.locator(".entry.current .affected .chip").all_inner_texts() == [
+    assert drawn(tab).locator(".entry.current .affected .chip").all_inner_texts() == [
         "4 kept",
         "1 shortened",
         "2 dropped",
     ]
     tab.click(".entry .chip.dropped")
     tab.click(".entry .brief >> nth=1")
-    assert tab.inner_text(".found .text").startswith("older")
+    assert drawn(tab).inner_text(".found .text").startswith("older")
 
 
 def test_failed_attempts_and_replaced_turns_are_there(show, story):
@@ -135,10 +135,10 @@ def test_failed_attempts_and_replaced_turns_are_there(show, story):
     screenshot(tab, "viewer-compactions")
 
     tab.keyboard.press("3")
-    assert tab.locator("#failures .chip").all_inner_texts() == ["error", "recovered"]
+    assert drawn(tab).locator("#failures .chip").all_inner_texts() == ["error", "recovered"]
     tab.click("#failures .link >> nth=0")
 
-    assert "TimeoutError the provider hung up" in tab.inner_text("#call")
+    assert "TimeoutError the provider hung up" in drawn(tab).inner_text("#call")
     assert "Half a" in tab.text_content("#transcript .row:has(.chip.error)")
     assert tab.get_attribute("#chart path.failed", "d").count("M") == 1
 
@@ -160,7 +160,7 @@ def test_keyboard_pointer_and_address_choose_a_call(show, story):
         tab.keyboard.press(key)
         assert tab.get_attribute("#chart", "aria-valuenow") == str(number)
     tab.keyboard.press("]")
-    assert tab.inner_text(".entry.current h3") == "Compaction 1"
+    assert drawn(tab).inner_text(".entry.current h3") == "Compaction 1"
     tab.keyboard.press("f")
     assert tab.is_visible("#call .chip.error")
     tab.keyboard.press("?")
@@ -286,8 +286,8 @@ def test_the_calls_that_lacked_a_name_lead_to_the_compaction_that_took_it(show, 
         call.complete(asks("1", path="deep/file.txt"))
     shown = show(chat)
     shown.click("#compactions-tab")
-    assert "weighted tokens · 1 of 2 calls lacked a name" in shown.inner_text(".measures")
+    assert "weighted tokens · 1 of 2 calls lacked a name" in drawn(shown).inner_text(".measures")
     shown.click(".measures button >> nth=0")
-    assert shown.inner_text("#call .lacked") == "Lacked deep/file.txt, taken by compaction 1"
+    assert drawn(shown).inner_text("#call .lacked") == "Lacked deep/file.txt, taken by compaction 1"
     shown.click("#call .lacked button")
-    assert "Compaction 1" in shown.inner_text(".entry.current")
+    assert "Compaction 1" in drawn(shown).inner_text(".entry.current")
